@@ -1,0 +1,1 @@
+"""A policy boundary for AI agents."""

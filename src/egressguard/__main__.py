@@ -1,0 +1,3 @@
+from egressguard.cli import main
+
+main(prog_name="egressguard")

@@ -1,0 +1,54 @@
+"""The command line. Each command is a module, imported only when it is called."""
+
+import importlib
+import sys
+from typing import Any
+
+import click
+
+from egressguard.model import GuardError
+
+# The summaries stand here so that `--help` imports no command.
+_COMMANDS = {
+    "run": "Run a command with its network and files guarded.",
+    "proxy": "Guard the requests of anything that sets HTTP_PROXY.",
+    "env": "Print the proxy and CA variables for a shell or container.",
+    "mount": "Serve a folder through the file rules.",
+    "why": "Explain a denial.",
+    "log": "Show the trace.",
+    "init": "Write a starting policy for this project.",
+    "trust": "Accept this project's policy file.",
+    "check": "Validate the policy and say what it allows.",
+    "explain": "Decide an action without doing it.",
+    "scan": "Find secrets and personal data in files.",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = getattr(importlib.import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except GuardError as error:
+            from egressguard.cli.output import printable
+
+            click.echo(f"egressguard: {printable(str(error), keep_lines=True)}", err=True)
+            sys.exit(125 if ctx.invoked_subcommand == "run" else 2)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="egressguard", prog_name="egressguard")
+def main() -> None:
+    """Let an AI agent work freely inside a policy boundary."""

@@ -1,0 +1,73 @@
+"""JSON logs. An exception is logged by its type and place, since its text may quote what was scanned."""
+
+import logging
+import sys
+import traceback
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TextIO
+
+_stream: TextIO | None = None
+
+
+def configure(stream: TextIO, scrub: Callable[[str], str]) -> None:
+    """Send our lines, and the warnings of libraries that use `logging`, to `stream`."""
+    global _stream
+    _stream = stream
+    _logger.cache_clear()
+    logging.basicConfig(level=logging.WARNING, handlers=[_LibraryHandler(scrub)], force=True)
+
+
+def info(event: str, **fields: object) -> None:
+    _logger().info(event, **fields)
+
+
+def warning(event: str, **fields: object) -> None:
+    _logger().warning(event, **fields)
+
+
+def failure(event: str, error: BaseException) -> None:
+    frames = [f"{frame.filename}:{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)]
+    _logger().error(event, error=describe(error), frames=frames)
+
+
+def describe(error: BaseException) -> str:
+    """What went wrong and where, without the exception's own text."""
+    text = type(error).__name__
+    if code := getattr(error, "sqlite_errorname", None) or getattr(error, "strerror", None):
+        return f"{text}: {code}"
+    if error.__context__ is not None and hasattr(error.__context__, "sqlite_errorname"):
+        return describe(error.__context__)
+    frames = traceback.extract_tb(error.__traceback__)
+    return f"{text} at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else text
+
+
+@cache
+def _logger() -> Any:
+    import structlog  # Takes 0.15 s, and a quiet run never logs.
+
+    return structlog.wrap_logger(
+        structlog.WriteLogger(_stream or sys.stderr),
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso", key="time"),
+            structlog.processors.JSONRenderer(),
+        ],
+    )
+
+
+class _LibraryHandler(logging.Handler):
+    def __init__(self, scrub: Callable[[str], str]) -> None:
+        super().__init__()
+        self._scrub = scrub
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.exc_info and record.exc_info[1]:
+            failure("library_error", record.exc_info[1])
+            return
+        try:
+            message = self._scrub(record.getMessage())
+        except Exception:
+            message = "(withheld: it could not be scanned)"
+        warning("library_warning", library=record.name, message=message)

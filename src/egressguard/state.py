@@ -1,0 +1,55 @@
+"""The state folder. Everything in it is readable by its owner alone."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+from egressguard.model import GuardError
+
+RULES = (Path(__file__).parent / "rules").resolve()
+
+
+def home() -> Path:
+    """The state folder's real path; it may not exist yet."""
+    chosen = os.environ.get("EGRESSGUARD_HOME") or platformdirs.user_state_dir("egressguard")
+    return Path(chosen).expanduser().resolve()
+
+
+def folder(*names: str) -> Path:
+    """A private folder in the state folder (with no names, that folder itself), made on first use."""
+    path = home()
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name in names:
+            path /= name
+            path.mkdir(mode=0o700, exist_ok=True)
+    except OSError as error:
+        raise GuardError(
+            f"cannot use the state folder {path}: {error.strerror}. "
+            "Set EGRESSGUARD_HOME to a folder that you can write."
+        ) from None
+    return path
+
+
+def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
+    """Write a file whole or not at all. Without `replace`, the first of several writers wins."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+        try:
+            draft.write(content)
+            draft.flush()
+            os.fsync(draft.fileno())
+            (os.replace if replace else os.link)(draft.name, path)
+        except FileExistsError:
+            pass
+        finally:
+            Path(draft.name).unlink(missing_ok=True)
+
+
+def secret_key() -> bytes:
+    """The 32-byte key behind digests and placeholders, made on first use."""
+    path = folder("keys") / "digest.key"
+    if not path.exists():
+        write_private(path, os.urandom(32), replace=False)
+    return path.read_bytes()
