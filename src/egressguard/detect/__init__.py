@@ -1,0 +1,9 @@
+"""What a piece of content holds. Knows nothing of HTTP, files or verdicts."""
+
+from egressguard.detect.catalogue import known_entities
+from egressguard.detect.compression import decode_content
+from egressguard.detect.patterns import check_pattern
+from egressguard.detect.rewrite import mask, redact
+from egressguard.detect.scanner import Scanner, ScanStream
+
+__all__ = ["ScanStream", "Scanner", "check_pattern", "decode_content", "known_entities", "mask", "redact"]

@@ -1,0 +1,55 @@
+"""Tells a generated secret from a placeholder, a name in code, or a piece of a larger blob."""
+
+import re
+import string
+
+_PLACEHOLDER = re.compile(
+    rb"EXAMPLE|[Ee]xample|MASKED|REDACTED|[Rr]edacted|(?i:placeholder|changeme|your[_-]?(?:api|key|token|secret))"
+    rb"|x{6}|X{6}|\*{3}|\.{3}"
+)
+_CLASSES = bytes.maketrans(
+    (string.ascii_lowercase + string.ascii_uppercase + string.digits).encode(),
+    b"a" * 26 + b"A" * 26 + b"0" * 10,
+)
+_WORD = re.compile(rb"[A-Z]?[a-z]{3,}|[A-Z]{3,}(?![a-z])")
+_UNSPEAKABLE = re.compile(rb"(?i)^[^aeiouy]+$|[^aeiouy]{5}|q[^ul]|[jvxz][^aeiouyptc]")
+_BLOB_END = re.compile(rb"[A-Za-z0-9+/_-]{0,96}")
+
+
+def is_placeholder(value: bytes) -> bool:
+    tail = value[-16:]
+    return len(set(tail)) <= len(tail) // 5 or _PLACEHOLDER.search(value) is not None
+
+
+def word_share(value: bytes) -> float:
+    """How much of the value could be read aloud: near 1 for an identifier, near 0 for a key."""
+    spoken = sum(len(word) for word in _WORD.findall(value) if not _UNSPEAKABLE.search(word))
+    return spoken / max(1, len(value.translate(None, b"_-./: ")))
+
+
+def is_wordy(value: bytes) -> bool:
+    return word_share(value) > 0.75
+
+
+def is_random_mix(value: bytes) -> bool:
+    """Whether cases and digits alternate as often as they do in base64."""
+    classes = value.translate(_CLASSES)
+    turns = classes.count(b"aA") + classes.count(b"a0") + classes.count(b"0A") + classes.count(b"A0")
+    return turns * 6 >= len(value) and b"a" in classes and b"A" in classes
+
+
+def stands_alone(text: bytes, start: int, end: int) -> bool:
+    """Whether start:end is a whole value, and no chance run inside a hash or an image."""
+    if (start and text[start - 1 : start].isalnum()) or text[end : end + 1].isalnum():
+        return False
+    before = _BLOB_END.match(text[max(0, start - 96) : start][::-1])[0][::-1]  # type: ignore[index]
+    after = _BLOB_END.match(text, end)[0]  # type: ignore[index]
+    if not before and not after:
+        return True
+    standard = (before[-1:] or b"/") in b"+/" and (after[:1] or b"/") in b"+/"
+    if standard and not text[start:end].translate(None, b"+/").isalnum():
+        return True
+    if standard and text[end + len(after) : end + len(after) + 1] == b"=":
+        return False
+    rest = before + after
+    return len(rest) < 20 or (len(rest) < 96 and not is_random_mix(rest)) or word_share(rest) > 0.6

@@ -1,0 +1,79 @@
+"""Writing something harmless over a finding."""
+
+import re
+from collections.abc import Iterable
+from itertools import cycle
+
+from egressguard.model import Finding
+
+#: What `token` and `mask` write. Nothing inside one of these is a finding.
+OWN_MARKS = re.compile(
+    rb"<[A-Z][A-Z0-9_]*_[0-9a-f]{8}>|(?:MASKED_[g-z]{1,16}_?)+(?:M[ASKED_]*)?|XXX[g-z]{1,8}\b"
+)
+
+# No digits and no hex, so that no part of a mask looks like a number or a hash.
+_MASK_LETTERS = str.maketrans("0123456789abcdef", "ghjkmnpqrstvwxyz")
+_KEPT_IN_MASK = re.compile(
+    rb"""(-{4,5} ?(?:BEGIN|END)[A-Z0-9 ]+-{4,5}|["'][\s+,.\\]*["']|\\+[nrt"']|\\\r?\n|[\s"'\0]+)"""
+)
+_QUOTE = re.compile(rb'(?<!\\)\\*"')
+_BEFORE_NUMBER = re.compile(rb'(?:[\[,]|"\s*:)(?:\s|\\+[nrt])*\Z')
+_AFTER_NUMBER = re.compile(rb"(?:\s|\\+[nrt])*[,\]}]")
+_STRUCTURE = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|\\+[nrt])*[\[{]")
+
+
+def token(finding: Finding) -> bytes:
+    return f"<{finding.type}_{finding.digest[:8]}>".encode()
+
+
+def redact(data: bytes, findings: Iterable[Finding]) -> bytes:
+    """The data with a typed token in place of each replaceable finding."""
+    parts, done = [], 0
+    strings = _JsonStrings(data)
+    for finding in sorted(findings, key=lambda finding: (finding.start, -finding.end)):
+        if not finding.replaceable or finding.end <= done:
+            continue
+        quote = strings.quote_for_number(finding.start, finding.end)
+        parts += [data[done : finding.start], quote, token(finding), quote]
+        done = finding.end
+    return b"".join([*parts, data[done:]])
+
+
+def mask(value: bytes, finding: Finding) -> bytes:
+    """As many bytes as `value`, with its line ends, quotes and PEM armour in place."""
+    parts = _KEPT_IN_MASK.split(value)
+    letters = finding.digest[:16].translate(_MASK_LETTERS)
+    room = sum(map(len, parts[::2]))
+    filler = cycle((f"MASKED_{letters}_" if room >= 12 else f"XXX{letters}").encode())
+    parts[::2] = [bytes(next(filler) for _ in part) for part in parts[::2]]
+    return b"".join(parts)
+
+
+class _JsonStrings:
+    """Follows the quotes of JSON, and of JSON within its strings, from left to right."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self._position = 0
+        self._opened = [0]  # Where the document, and each string that is still open, began.
+
+    def quote_for_number(self, start: int, end: int) -> bytes:
+        """The quote that a token needs where it replaces a bare JSON number; otherwise nothing."""
+        data = self._data
+        if not (
+            data[start:end].isdigit()
+            and _AFTER_NUMBER.match(data, end)
+            and _BEFORE_NUMBER.search(data, max(0, start - 256), start)
+        ):
+            return b""
+        for quote in _QUOTE.finditer(data, self._position, start):
+            # Each layer doubles the backslashes and adds one, so a quote's layer is in its length.
+            layer = (len(quote[0]) & -len(quote[0])).bit_length()
+            if layer == len(self._opened):
+                self._opened.append(quote.end())
+            else:
+                del self._opened[layer:]
+        self._position = start
+        if not _STRUCTURE.match(data, self._opened[-1]):
+            return b""
+        return b"\\" * (2 ** (len(self._opened) - 1) - 1) + b'"'
