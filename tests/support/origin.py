@@ -147,9 +147,12 @@ class TcpServer:
                 threading.Thread(target=self._run, args=(sock,), daemon=True).start()
 
     def _run(self, sock):
-        with contextlib.suppress(OSError), sock:
-            with self._context.wrap_socket(sock, server_side=True) if self._context else sock as peer:
-                self._serve(peer)
+        with (
+            contextlib.suppress(OSError),
+            sock,
+            self._context.wrap_socket(sock, server_side=True) if self._context else sock as peer,
+        ):
+            self._serve(peer)
 
 
 class Origin(TcpServer):

@@ -1,0 +1,91 @@
+"""`egressguard env`"""
+
+import shlex
+
+import click
+
+from egressguard.cli.output import print_notes
+from egressguard.net.authority import ca_bundle
+from egressguard.net.clients import client_environment
+from egressguard.net.credentials import Credentials, Login
+
+DEFAULT_ADDRESS = "127.0.0.1:8080"
+_CONTAINER_BUNDLE = "/etc/egressguard/ca-bundle.pem"
+# In a container, loopback is its own; on the host it would lead around the `localhost:PORT` rules.
+_CONTAINER_NO_PROXY = "localhost,127.0.0.1,::1"
+
+
+def parse_address(_context: click.Context, _parameter: click.Parameter, text: str) -> tuple[str, int]:
+    host, _, port = text.removeprefix("http://").removesuffix("/").rpartition(":")
+    if not (port.isascii() and port.isdigit() and int(port) < 65536):
+        raise click.BadParameter(f"write HOST:PORT, as in {DEFAULT_ADDRESS}")
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+@click.command()
+@click.option("--session", metavar="NAME", help="Print credentials that select this session.")
+@click.option(
+    "--replicas",
+    metavar="NAME",
+    help="Print credentials for many containers: each address gets its own session, named after NAME.",
+)
+@click.option(
+    "--proxy",
+    "address",
+    default=DEFAULT_ADDRESS,
+    show_default=True,
+    callback=parse_address,
+    metavar="HOST:PORT",
+    help="The proxy, as clients reach it.",
+)
+@click.option(
+    "--format",
+    "style",
+    type=click.Choice(["shell", "docker"]),
+    default="shell",
+    show_default=True,
+    help="For `eval`, or for `--env-file`.",
+)
+@click.option(
+    "--ca-path",
+    metavar="PATH",
+    help=f"Where clients find the CA bundle [default: the state folder; for docker, {_CONTAINER_BUNDLE}].",
+)
+def env(
+    session: str | None, replicas: str | None, address: tuple[str, int], style: str, ca_path: str | None
+) -> None:
+    """Print the proxy and CA variables for a shell or container.
+
+    \b
+    eval "$(egressguard env)"
+    egressguard env --format docker --proxy proxy:8080 --session build > agent.env
+    """
+    if session is not None and replicas is not None:
+        raise click.UsageError("--session and --replicas exclude each other.")
+    name = session if replicas is None else replicas
+    if name is not None and not (name and name.isprintable() and ":" not in name):
+        raise click.UsageError("a session's name must be printable text with no colon.")
+    docker = style == "docker"
+    bundle = ca_bundle()
+    ca_path = ca_path or (_CONTAINER_BUNDLE if docker else str(bundle))
+    url = _proxy_url(address, Login(name, replicas is not None) if name else None, remote=docker)
+    variables = client_environment(url, ca_path, no_proxy=_CONTAINER_NO_PROXY if docker else "")
+    for variable, value in variables.items():
+        click.echo(f"{variable}={value}" if docker else f"export {variable}={shlex.quote(value)}")
+    if docker:
+        print_notes([f"give the container the CA bundle: --volume {shlex.quote(f'{bundle}:{ca_path}:ro')}"])
+
+
+def _proxy_url(address: tuple[str, int], login: Login | None, *, remote: bool) -> str:
+    from egressguard.net.destination import is_loopback, join_address, parse_destination
+
+    try:
+        destination = parse_destination(join_address(*address), 0)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--proxy") from None
+    credentials = Credentials()
+    if login:
+        credentials.require_from_now_on()
+    elif remote or credentials.issued or not is_loopback(destination.host):
+        login = Login("default")
+    return f"http://{credentials.userinfo(login) + '@' if login else ''}{destination.authority}"

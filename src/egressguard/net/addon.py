@@ -1,0 +1,89 @@
+"""The mitmproxy addon: the same one under `proxy`, `run` and stock `mitmdump -s`.
+
+mitmproxy's flow hooks forward a request unless an addon stops it, even an addon that raised. So this
+one takes each connection as it is accepted, and runs mitmproxy's HTTP layers on it itself: a request
+moves only when `exchange.py` sends it, and mitmproxy's own forwarding never starts.
+"""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from mitmproxy import ctx
+from mitmproxy.connection import Client
+
+from egressguard.guard import Guard
+from egressguard.net.connection import Connection, Shared
+from egressguard.net.listener import Service
+from egressguard.net.parent import Parents
+from egressguard.net.sessions import Sessions
+from egressguard.net.tls import Impersonator, Trust
+from egressguard.net.wire import Wire
+
+_DRAIN_POLL_SECONDS = 0.05
+
+
+class GuardAddon:
+    """Until `arm` has succeeded, it closes every connection."""
+
+    name = "egressguard"
+
+    def __init__(self) -> None:
+        self._shared: Shared | None = None
+        self._connections: dict[Connection, asyncio.Task[None]] = {}
+
+    def arm(self, guard: Guard, upstream_cas: Sequence[Path], service: Service | None) -> None:
+        """Raises GuardError if a certificate, key or parent proxy is unusable."""
+        self._shared = Shared(
+            Sessions(guard, service),
+            Impersonator(),
+            Trust(upstream_cas, service.client_certificates if service else ()),
+            Parents(os.environ, service.ports if service else ()),
+        )
+        guard.scanner.warm_up()
+
+    async def client_connected(self, client: Client) -> None:
+        if client.error:
+            return  # Another addon has turned it away.
+        # First of all, so that whatever happens below, mitmproxy has nothing left to do but close.
+        client.error = "served by egressguard"
+        if not self._shared:
+            return
+        handler = ctx.master.addons.get("proxyserver").connections[client.id]
+        streams = handler.transports[client]
+        wire = await _take_over(streams.reader, streams.writer)
+        connection = Connection(wire, handler.layer.context, self._shared)
+        self._connections[connection] = task = asyncio.create_task(connection.serve())
+        try:
+            await asyncio.wait([task])
+            await asyncio.wait([wire.lost])
+        finally:
+            del self._connections[connection]
+
+    async def drain(self) -> None:
+        """Close each connection once it is idle. Cancelling this closes the rest."""
+        try:
+            while busy := [connection for connection in self._connections if connection.busy]:
+                for connection in self._connections.keys() - busy:
+                    self._connections[connection].cancel()
+                await asyncio.sleep(_DRAIN_POLL_SECONDS)
+        finally:
+            self.disarm()
+
+    def disarm(self) -> None:
+        self._shared = None
+        for task in self._connections.values():
+            task.cancel()
+
+
+async def _take_over(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Wire:
+    """Move a connection from asyncio's streams to a wire, with whatever has been read already."""
+    wire, transport = Wire(), writer.transport
+    transport.set_protocol(wire)
+    wire.connection_made(transport)
+    reader.feed_eof()
+    wire.put(b"" if reader.exception() else await reader.read())
+    if transport.is_closing():
+        wire.connection_lost(None)
+    return wire

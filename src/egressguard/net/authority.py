@@ -1,0 +1,79 @@
+"""Where the proxy's certificate authority and the trusted roots are kept."""
+
+import os
+import ssl
+from pathlib import Path
+
+from egressguard import state
+from egressguard.model import GuardError
+
+_CERTIFICATE_VARIABLE = "EGRESSGUARD_CA_CERT"
+_KEY_VARIABLE = "EGRESSGUARD_CA_KEY"
+_CERTIFICATE_START = b"-----BEGIN CERTIFICATE-----"
+
+
+def ensure_ca() -> Path:
+    """The certificate that clients must trust: the user's own, or one made on first use."""
+    if own := _own_file(_CERTIFICATE_VARIABLE):
+        return own
+    path = state.folder() / "ca.pem"
+    # Key and certificate are born in one file, so that racing first runs cannot mix two pairs.
+    pair = _generated_pair()
+    if not pair.exists():
+        from egressguard.net.certificates import new_authority
+
+        state.write_private(pair, new_authority(), replace=False)
+    content = pair.read_bytes()
+    _refresh(path, content[content.find(_CERTIFICATE_START) :])
+    return path
+
+
+def ca_key() -> Path:
+    """The file that holds the key of `ensure_ca()`."""
+    certificate, key = _own_file(_CERTIFICATE_VARIABLE), _own_file(_KEY_VARIABLE)
+    if bool(certificate) != bool(key):
+        raise GuardError(f"to use your own CA, set both {_CERTIFICATE_VARIABLE} and {_KEY_VARIABLE}.")
+    return key or _generated_pair()
+
+
+def system_roots() -> Path:
+    """The machine's trusted roots, or Mozilla's where it has none."""
+    paths = ssl.get_default_verify_paths()
+    for name in (paths.cafile, paths.openssl_cafile):
+        # After `eval $(egressguard env)`, SSL_CERT_FILE names our own bundle.
+        if name and os.path.isfile(name) and Path(name).resolve() != _bundle_path():
+            return Path(name)
+    import certifi
+
+    return Path(certifi.where())
+
+
+def ca_bundle() -> Path:
+    """The system's roots and our CA in one file, for clients whose variable replaces their roots."""
+    ours = ensure_ca().read_bytes()
+    if b"PRIVATE KEY" in ours:
+        raise GuardError(f"the file in {_CERTIFICATE_VARIABLE} is given to clients, so it must hold no key.")
+    _refresh(_bundle_path(), system_roots().read_bytes().rstrip() + b"\n" + ours)
+    return _bundle_path()
+
+
+def _bundle_path() -> Path:
+    return state.folder() / "ca-bundle.pem"
+
+
+def _generated_pair() -> Path:
+    return state.folder("keys") / "ca.key"
+
+
+def _own_file(variable: str) -> Path | None:
+    if not (name := os.environ.get(variable)):
+        return None
+    path = Path(name).expanduser().absolute()
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        raise GuardError(f"{variable} names {path}, which is not a readable file.")
+    return path
+
+
+def _refresh(path: Path, content: bytes) -> None:
+    if not path.exists() or path.read_bytes() != content:
+        state.write_private(path, content)

@@ -1,0 +1,92 @@
+"""Holds a request's body back until it has been scanned: in memory, or on disk when it is large."""
+
+import asyncio
+import os
+import tempfile
+from collections.abc import AsyncIterator, Sequence
+from functools import partial
+from typing import IO
+
+from egressguard import state
+from egressguard.detect import Scanner, ScanStream, decode_content, redact
+from egressguard.model import Finding, Inspection
+from egressguard.net.checkpoint import in_thread, irreplaceable, scanning
+from egressguard.net.wire import CHUNK_SIZE, Inbox
+
+MEMORY_LIMIT = 1024 * 1024
+#: Rewriting needs the whole body in memory. Model APIs take requests of up to 32 MB or so.
+REWRITE_LIMIT = 64 * 1024 * 1024
+STALL_SECONDS = 120
+
+
+class HeldBody:
+    def __init__(self, media_type: str, content_encoding: str) -> None:
+        self.size = 0
+        self._media_type = media_type
+        self._encoding = content_encoding
+        self._content = b""
+        self._spool: IO[bytes] | None = None
+
+    async def receive(self, source: Inbox, scanner: Scanner) -> Inspection:
+        """Take in the whole body and scan it. Raises TimeoutError if the client stalls."""
+        kind = {"place": "body", "media_type": self._media_type, "content_encoding": self._encoding}
+        batch = await _read_batch(source)
+        if source.exhausted:
+            self._content, self.size = batch, len(batch)
+            return await scanning(batch, partial(scanner.scan, batch, **kind))  # type: ignore[arg-type]
+        # The file has no name, so it is gone when closed, even if the process is killed.
+        self._spool = spool = tempfile.TemporaryFile(dir=state.folder("spool"))  # noqa: SIM115
+        stream = scanner.stream(**kind)  # type: ignore[arg-type]
+        while batch:
+            self.size += len(batch)
+            await in_thread(partial(_keep, batch, spool, stream))
+            batch = await _read_batch(source)
+        content = await in_thread(stream.finish)
+        return content if self.size <= REWRITE_LIMIT else irreplaceable(content)
+
+    async def redact(self, findings: Sequence[Finding]) -> None:
+        """Replace `findings`. The body is no longer compressed afterwards."""
+
+        def rewritten() -> bytes:
+            content = os.pread(self._spool.fileno(), self.size, 0) if self._spool else self._content
+            return redact(decode_content(content, self._encoding) if self._encoding else content, findings)
+
+        self._content = await in_thread(rewritten)
+        self.size = len(self._content)
+        await self.discard()
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        for offset in range(0, self.size, CHUNK_SIZE):
+            if self._spool:
+                yield await in_thread(partial(os.pread, self._spool.fileno(), CHUNK_SIZE, offset))
+            else:
+                yield self._content[offset : offset + CHUNK_SIZE]
+
+    @property
+    def whole(self) -> bytes | None:
+        """The body, if it is small enough to be sent in one piece."""
+        return self._content if self.size <= CHUNK_SIZE and not self._spool else None
+
+    async def discard(self) -> None:
+        if spool := self._spool:
+            self._spool = None
+            await in_thread(spool.close)  # Freeing a gigabyte takes a while.
+
+
+async def _read_batch(source: Inbox) -> bytes:
+    parts, size = [], 0
+    while size < MEMORY_LIMIT and not source.exhausted:
+        parts.append(source.take() or await read_soon(source))
+        size += len(parts[-1])
+    return b"".join(parts)
+
+
+async def read_soon(source: Inbox) -> bytes:
+    async with asyncio.timeout(STALL_SECONDS):
+        return await source.read()
+
+
+def _keep(batch: bytes, spool: IO[bytes], stream: ScanStream) -> None:
+    spool.write(batch)
+    spool.flush()
+    stream.feed(batch)

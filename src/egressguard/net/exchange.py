@@ -1,0 +1,217 @@
+"""One request, from its head to the end of its response. Nothing is sent on until it has been cleared."""
+
+import contextlib
+from collections.abc import Sequence
+
+from mitmproxy.http import Headers, Request, Response
+
+from egressguard.model import Decision
+from egressguard.net import grpc, replies
+from egressguard.net.body import STALL_SECONDS, HeldBody, read_soon
+from egressguard.net.checkpoint import Checkpoint, Denied, with_content
+from egressguard.net.issued import IssuedTokens
+from egressguard.net.link import Channel, Link, Refused
+from egressguard.net.messages import duplex
+from egressguard.net.request import Malformed, Outbound, check_headers, header_fields, scan_fields
+from egressguard.net.upstream import Unreachable, Upstreams, parent_refusal
+from egressguard.net.websocket import WebSocket
+from egressguard.net.wire import Disconnected
+
+_REPEATABLE = ("GET", "HEAD", "OPTIONS", "PUT", "DELETE")  # RFC 9110, 9.2.2
+# They describe the body as it was before a rewrite.
+_OF_THE_ORIGINAL = (b"content-encoding", b"content-md5", b"digest", b"content-digest", b"repr-digest")
+
+
+class Exchange:
+    def __init__(
+        self, client: Channel, outbound: Outbound, checkpoint: Checkpoint, upstreams: Upstreams
+    ) -> None:
+        self._client = client
+        self._outbound = outbound
+        self._checkpoint = checkpoint
+        self._upstreams = upstreams
+        self._action = outbound.action()
+        self._route = upstreams.route(
+            outbound.destination, tls=outbound.tls, http2=outbound.http2, opaque=outbound.websocket
+        )
+        self._body: HeldBody | None = None
+        self._server: Channel | None = None
+
+    async def run(self) -> None:
+        try:
+            await self._guard()
+        except Denied as denied:
+            await self._deny(denied.decision)
+        except Malformed as error:
+            await self._answer(replies.error_reply(400, str(error)))
+        except TimeoutError:
+            await self._answer(
+                replies.error_reply(408, f"the upload stalled for {STALL_SECONDS} s"), drop=True
+            )
+        except Unreachable as error:
+            await self._answer(replies.error_reply(502, str(error)))
+        except Disconnected as error:
+            await self._answer(replies.error_reply(502, f"the server gave no complete reply: {error}"))
+        except Exception as error:
+            await self._deny(self._checkpoint.failure(self._action, error).decision)
+        finally:
+            await self._release()
+
+    async def _guard(self) -> None:
+        outbound, checkpoint = self._outbound, self._checkpoint
+        self._action = with_content(self._action, outbound.scan(checkpoint.guard.scanner))
+        if not outbound.consistent:
+            raise checkpoint.refusal(
+                self._action,
+                "proxy.host_mismatch",
+                "the connection's target, its TLS server name and the Host header name different hosts",
+                "Send the request to the host that it names.",
+            )
+        if outbound.has_body:
+            checkpoint.screen(self._action)
+            if outbound.value(b"expect").lower() == "100-continue":
+                self._client.send_continue()
+            if not outbound.grpc:
+                await self._hold_body()
+        decision, addresses = await self._upstreams.clear(self._route, self._action, checkpoint)
+        if decision.rewrites:
+            await self._redact(decision)
+        await self._forward(addresses)
+
+    async def _hold_body(self) -> None:
+        outbound, scanner = self._outbound, self._checkpoint.guard.scanner
+        self._body = HeldBody(outbound.value(b"content-type"), outbound.value(b"content-encoding"))
+        self._action = with_content(self._action, await self._body.receive(self._client, scanner))
+        if trailers := self._client.trailers:
+            check_headers(trailers.fields)
+            self._action = with_content(
+                self._action, scan_fields(scanner, header_fields("trailer", trailers.fields))
+            )
+
+    async def _redact(self, decision: Decision) -> None:
+        if not self._body or any(finding.place != "body" for finding in decision.findings):
+            raise RuntimeError("only a body can be redacted")
+        await self._body.redact(decision.findings)
+        self._outbound.drop_headers(*_OF_THE_ORIGINAL)
+
+    async def _forward(self, addresses: Sequence[str]) -> None:
+        outbound = self._outbound
+        if outbound.has_body:
+            outbound.frame(self._body.size if self._body and not self._client.trailers else None)
+        link = await self._upstreams.link(self._route, addresses)
+        try:
+            await self._converse(link)
+        except Disconnected as error:
+            # A server may close a kept connection just as the next request goes out.
+            stale = link.uses > 1 and self._action.method in _REPEATABLE
+            streamed = outbound.has_body and not self._body
+            if streamed or self._client.sent_head or not (stale or isinstance(error, Refused)):
+                raise
+            self._close_server()
+            await self._converse(await self._upstreams.new_link(self._route, addresses))
+
+    async def _converse(self, link: Link) -> None:
+        outbound, parent = self._outbound, self._route.parent
+        proxy_headers = list(parent.headers) if parent and self._route.relayed else None
+        head = outbound.for_server(http2=link.http2, proxy_headers=proxy_headers)
+        self._server = server = link.request(head, empty=not outbound.has_body)
+        whole = self._body.whole if self._body else None if outbound.has_body else b""
+        if whole is None:
+            await duplex(self._send_body(server), self._relay_response(server))
+        else:
+            server.send(whole)
+            server.send_end(self._client.trailers)
+            await self._relay_response(server)
+
+    async def _send_body(self, server: Channel) -> None:
+        # A server may answer early and stop reading; its answer still counts.
+        with contextlib.suppress(Disconnected):
+            if self._body:
+                async for chunk in self._body.chunks():
+                    server.send(chunk)
+                    await server.flush()
+                server.send_end(self._client.trailers)
+            else:
+                await server.flush()
+                encoding = self._outbound.value(b"grpc-encoding")
+                await grpc.send_messages(self._client, server, self._checkpoint, self._action, encoding)
+                server.send_end()  # A gRPC request has no trailers.
+
+    async def _relay_response(self, server: Channel) -> None:
+        client = self._client
+        response = await server.read_response()
+        if response.status_code == 407 and self._route.relayed:
+            raise parent_refusal(407)
+        tokens = IssuedTokens(self._checkpoint.guard, self._action.host, response)
+        if response.status_code == 101:
+            return await self._upgrade(server, response)
+        empty = server.exhausted and not server.trailers and (server.link.http2 or not _is_chunked(response))
+        client.send_head(_for_client(response, self._outbound.request, empty=empty), empty=empty)
+        while not server.exhausted:
+            if not server.size:
+                await client.flush()
+            data = await server.read()
+            await tokens.watch(data, last=server.exhausted)
+            client.send(data)
+            if server.size:
+                await client.flush()
+        client.send_end(server.trailers)
+        return None
+
+    async def _upgrade(self, server: Channel, response: Response) -> None:
+        if not self._outbound.websocket or response.headers.get("upgrade", "").lower() != "websocket":
+            raise Unreachable("the server switched to a protocol that cannot be scanned")
+        self._client.send_head(response, empty=True)
+        self._client.send_end()
+        await WebSocket(
+            self._client.link.detach(), server.link.detach(), self._checkpoint, self._action
+        ).relay()
+
+    async def _deny(self, decision: Decision) -> None:
+        if not self._outbound.grpc:
+            await self._answer(replies.denial_reply(decision))
+        elif self._client.sent_head:
+            self._client.send_end(replies.grpc_denial_trailers(decision))
+        else:
+            await self._answer(replies.grpc_denial_reply(decision))
+
+    async def _answer(self, reply: Response, *, drop: bool = False) -> None:
+        await self._release()
+        if not self._client.sent_head:  # Otherwise closing the channel cuts the response off.
+            await answer(self._client, self._outbound.request, reply, drop=drop)
+
+    def _close_server(self) -> None:
+        if self._server:
+            self._server.close()
+
+    async def _release(self) -> None:
+        self._close_server()
+        if self._body:
+            await self._body.discard()
+
+
+async def answer(client: Channel, request: Request, reply: Response, *, drop: bool = False) -> None:
+    """Send a reply of our own at once, even if the client is still uploading."""
+    content = b"" if request.method == "HEAD" else reply.raw_content or b""
+    if drop or (not client.ended and "expect" in request.headers):
+        reply.headers["Connection"] = "close"
+    with contextlib.suppress(Disconnected, TimeoutError):
+        await client.flush()
+        client.send_head(reply, empty=not content)
+        client.send(content)
+        client.send_end()
+        # Many clients read nothing until they have sent everything.
+        while not drop and not client.exhausted:
+            await read_soon(client)
+
+
+def _is_chunked(response: Response) -> bool:
+    return "transfer-encoding" in response.headers
+
+
+def _for_client(response: Response, request: Request, *, empty: bool) -> Response:
+    """Chunked where its end would be the connection's, so that the client can tell if it is cut off."""
+    if empty or not request.is_http11 or "content-length" in response.headers or _is_chunked(response):
+        return response
+    headers = Headers([*response.headers.fields, (b"Transfer-Encoding", b"chunked")])
+    return Response(b"HTTP/1.1", response.status_code, response.data.reason, headers, None, None, 0, None)

@@ -1,0 +1,59 @@
+"""Cuts a gRPC request into its messages, so that each is cleared as it comes."""
+
+import struct
+from collections.abc import Iterator
+from functools import partial
+
+from egressguard.model import HttpAction
+from egressguard.net.checkpoint import Checkpoint, irreplaceable, scanning
+from egressguard.net.link import Channel
+from egressguard.net.messages import MESSAGE_LIMIT, oversized
+from egressguard.net.request import Malformed
+
+_PREFIX = struct.Struct(">?I")  # Whether the message is compressed, and its length.
+
+
+class Framer:
+    def __init__(self) -> None:
+        self.pending = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        """The frames that `data` completes, with their prefixes. Raises OverflowError past the limit."""
+        self.pending += data
+        while len(self.pending) >= _PREFIX.size:
+            _, length = _PREFIX.unpack_from(self.pending)
+            if length > MESSAGE_LIMIT:
+                raise OverflowError
+            end = _PREFIX.size + length
+            if len(self.pending) < end:
+                return
+            frame = bytes(self.pending[:end])
+            del self.pending[:end]
+            yield frame
+
+
+async def send_messages(
+    client: Channel, server: Channel, checkpoint: Checkpoint, action: HttpAction, encoding: str
+) -> None:
+    """Pass on each message once it is whole and cleared, until the client has sent its last."""
+    framer = Framer()
+    while data := await client.read():
+        try:
+            frames = list(framer.feed(data))
+        except OverflowError:
+            raise oversized(checkpoint, action) from None
+        for frame in frames:
+            message = frame[_PREFIX.size :]
+            scan = partial(
+                checkpoint.guard.scanner.scan,
+                message,
+                place="message",
+                media_type="application/x-protobuf",
+                content_encoding=encoding if frame[0] else "",
+            )
+            # Protobuf holds lengths, which a replacement would make untrue.
+            checkpoint.clear_message(action, irreplaceable(await scanning(message, scan)))
+            server.send(frame)
+            await server.flush()
+    if framer.pending:
+        raise Malformed("the request ends in the middle of a gRPC message")

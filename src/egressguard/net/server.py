@@ -1,0 +1,99 @@
+"""Embeds mitmproxy with our addon, on sockets that already listen."""
+
+import asyncio
+import contextlib
+import gc
+import resource
+import signal
+import socket
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from mitmproxy.addons.proxyserver import Proxyserver
+from mitmproxy.master import Master
+from mitmproxy.options import Options
+from mitmproxy.proxy.mode_servers import ProxyConnectionHandler
+from mitmproxy.proxy.mode_specs import ProxyMode
+
+from egressguard.guard import Guard
+from egressguard.net.addon import GuardAddon
+from egressguard.net.listener import Listener, Service
+
+# The loop waits this long for a scanning thread at each turn; Python's default is 5 ms.
+_SWITCH_SECONDS = 0.0005
+_DESCRIPTORS = 65536
+
+
+def serve(
+    guard: Guard,
+    listeners: Sequence[Listener],
+    *,
+    upstream_cas: Sequence[Path] = (),
+    service: Service | None = None,
+    on_ready: Callable[[], None] = lambda: None,
+) -> None:
+    """Serve until SIGTERM or SIGINT, then drain. Needs the main thread of a process of its own."""
+    addon = GuardAddon()
+    addon.arm(guard, upstream_cas, service)
+    _tune_process()
+    drain_seconds = service.drain_seconds if service else 0  # Under `run`, the clients end first.
+    asyncio.run(_serve(addon, listeners, drain_seconds, on_ready))
+
+
+async def _serve(
+    addon: GuardAddon, listeners: Sequence[Listener], drain_seconds: float, on_ready: Callable[[], None]
+) -> None:
+    asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+    master, proxyserver = Master(Options()), Proxyserver()
+    master.addons.add(proxyserver, addon)
+    stop = _on_signal()
+    servers = [
+        await asyncio.start_server(
+            partial(_accept, master, proxyserver, listener), sock=listener.sock, backlog=socket.SOMAXCONN
+        )
+        for listener in listeners
+    ]
+    on_ready()
+    await stop.wait()
+    for server in servers:
+        server.close()
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(drain_seconds):
+            await addon.drain()
+
+
+async def _accept(
+    master: Master,
+    proxyserver: Proxyserver,
+    listener: Listener,
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
+) -> None:
+    with contextlib.closing(writer), contextlib.suppress(asyncio.CancelledError):
+        if not writer.get_extra_info("peername"):
+            return  # It hung up while it waited in the backlog.
+        handler = ProxyConnectionHandler(master, reader, writer, master.options, ProxyMode.parse("regular"))
+        if listener.destination:
+            handler.layer.context.server.address = listener.destination(handler.client.sockname[:2])
+        with proxyserver.register_connection(handler.client.id, handler):
+            await handler.handle_client()
+
+
+def _on_signal() -> asyncio.Event:
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    loop.add_signal_handler(signal.SIGTERM, stop.set)
+    # Whoever ignores Ctrl-C for us, as `run` does, wants the proxy to outlive it.
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+        loop.add_signal_handler(signal.SIGINT, stop.set)
+    return stop
+
+
+def _tune_process() -> None:
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.freeze()  # What the imports made never becomes garbage, and would be walked at each collection.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # A stream takes two, and the usual limit is 1,024.
+        wanted = _DESCRIPTORS if hard == resource.RLIM_INFINITY else hard
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

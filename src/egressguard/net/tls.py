@@ -1,0 +1,108 @@
+"""TLS contexts: the proxy's face towards clients, and its trust towards servers."""
+
+import ssl
+import tempfile
+import time
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import cast
+
+from egressguard import state
+from egressguard.model import GuardError
+from egressguard.net import authority
+from egressguard.net.certificates import Issuer
+from egressguard.net.destination import Destination
+from egressguard.policy.hosts import HostPattern
+
+_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
+_CACHED_HOSTS = 512
+_DAY = 86_400
+
+
+class Greeted(ssl.SSLObject):
+    """The proxy's end of a client's TLS session."""
+
+    #: The server name that the client asked for, if any.
+    sni: str | None = None
+
+
+class Impersonator:
+    """Contexts that answer for any host, under our CA."""
+
+    def __init__(self) -> None:
+        self._issuer = Issuer(authority.ensure_ca(), authority.ca_key())
+        self._cached = lru_cache(_CACHED_HOSTS)(self._build)
+
+    def accept(self, name: str, incoming: ssl.MemoryBIO, outgoing: ssl.MemoryBIO) -> Greeted:
+        return cast(
+            Greeted, self._context(name or "localhost").wrap_bio(incoming, outgoing, server_side=True)
+        )
+
+    def _context(self, name: str) -> ssl.SSLContext:
+        # The day is part of the key, so that a proxy which runs for months serves no expired leaf.
+        return self._cached(name.lower(), int(time.time() // _DAY))
+
+    def _build(self, name: str, _day: int) -> ssl.SSLContext:
+        # Clients differ on whether a final dot must stand in the certificate.
+        names = _LOOPBACK_NAMES if name in _LOOPBACK_NAMES else dict.fromkeys([name.removesuffix("."), name])
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.sslobject_class = Greeted
+        context.sni_callback = self._choose
+        context.set_alpn_protocols(["h2", "http/1.1"])
+        with tempfile.NamedTemporaryFile(dir=state.folder("keys")) as file:  # `ssl` loads only from files.
+            file.write(self._issuer.issue(names))
+            file.flush()
+            context.load_cert_chain(file.name)
+        return context
+
+    def _choose(self, session: ssl.SSLObject | ssl.SSLSocket, sni: str | None, _: object) -> None:
+        """Answer for the name asked, so that even a mismatch can be explained inside the session."""
+        if sni and isinstance(session, Greeted):
+            session.sni = sni
+            session.context = self._context(sni)
+
+
+class Trust:
+    """Contexts that verify servers, and present a client certificate to those that have one."""
+
+    def __init__(self, extra_cas: Sequence[Path], client_certificates: Sequence[tuple[str, Path]]) -> None:
+        self._default = _verifying_context(extra_cas)
+        self._identified = [
+            (_pattern(host), _verifying_context(extra_cas, file)) for host, file in client_certificates
+        ]
+
+    def connect(
+        self, destination: Destination, incoming: ssl.MemoryBIO, outgoing: ssl.MemoryBIO, *, http2: bool
+    ) -> ssl.SSLObject:
+        host, port = destination.host, destination.port
+        context = next((own for hosts, own in self._identified if hosts.matches(host, port)), self._default)
+        context.set_alpn_protocols(["h2", "http/1.1"] if http2 else ["http/1.1"])  # Copied by `wrap_bio`.
+        return context.wrap_bio(incoming, outgoing, server_hostname=destination.name)
+
+
+def _pattern(text: str) -> HostPattern:
+    try:
+        return HostPattern.parse(text)
+    except ValueError as error:
+        raise GuardError(f"the host of a client certificate is not valid: {error}") from None
+
+
+def _verifying_context(extra_cas: Sequence[Path], identity: Path | None = None) -> ssl.SSLContext:
+    # Not `create_default_context`: its strict mode turns away the CAs of many companies, which curl accepts.
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    for file in (authority.system_roots(), *extra_cas):
+        try:
+            context.load_verify_locations(file)
+        except OSError:
+            raise GuardError(f"cannot read a PEM certificate from {file}.") from None
+    if identity:
+        context.post_handshake_auth = True
+        try:
+            context.load_cert_chain(identity, password="")
+        except OSError:
+            raise GuardError(
+                f"{identity} must hold a PEM certificate and its key, with no password."
+            ) from None
+    return context

@@ -1,0 +1,128 @@
+"""Relays a WebSocket. Each outbound message and control frame is cleared before it leaves."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from functools import partial
+
+from wsproto.frame_protocol import CloseReason, Frame, FrameProtocol, Opcode, ParseFailed
+
+from egressguard.detect import redact
+from egressguard.model import Category, HttpAction, Inspection
+from egressguard.net.checkpoint import Checkpoint, Denied, irreplaceable, merge, scanning
+from egressguard.net.messages import MESSAGE_LIMIT, duplex, oversized
+from egressguard.net.replies import websocket_denial
+from egressguard.net.wire import Disconnected, Wire
+
+# How far back a credential that is cut across messages is looked for.
+_SEAM = 256
+_CLOSING_SECONDS = 10
+
+
+class _End:
+    """One of the two connections."""
+
+    def __init__(self, wire: Wire, *, is_server: bool) -> None:
+        self.wire = wire
+        self.frames = FrameProtocol(client=is_server, extensions=[])
+
+    async def receive(self) -> AsyncIterator[Frame]:
+        """Frames, or parts of long ones, until the connection ends."""
+        while data := await self.wire.read():
+            self.frames.receive_bytes(data)
+            for frame in self.frames.received_frames():
+                yield frame
+
+    async def send(
+        self, opcode: Opcode, payload: str | bytes | tuple[int, str], *, last: bool = True
+    ) -> None:
+        if isinstance(payload, tuple):
+            code, reason = payload
+            data = self.frames.close(None if code == CloseReason.NO_STATUS_RCVD else code, reason or None)
+        elif opcode.iscontrol():
+            data = (self.frames.ping if opcode is Opcode.PING else self.frames.pong)(_bytes(payload))
+        else:
+            data = self.frames.send_data(payload, last)
+        self.wire.write(bytes(data))
+        await self.wire.drain()
+
+
+class WebSocket:
+    def __init__(self, client: Wire, server: Wire, checkpoint: Checkpoint, action: HttpAction) -> None:
+        self._client = _End(client, is_server=False)
+        self._server = _End(server, is_server=True)
+        self._checkpoint = checkpoint
+        self._action = action
+        self._tail = b""
+
+    async def relay(self) -> None:
+        try:
+            await duplex(self._outbound(), self._inbound())
+        except Denied as denied:
+            await self._refuse(denied)
+        except (Disconnected, ParseFailed):
+            pass  # Closing without a close frame tells the other side.
+        except Exception as error:
+            await self._refuse(self._checkpoint.failure(self._action, error))
+        finally:
+            self._server.wire.close()
+            self._client.wire.close(linger=True)
+
+    async def _inbound(self) -> None:
+        async for frame in self._server.receive():
+            await self._client.send(frame.opcode, frame.payload, last=frame.message_finished)
+
+    async def _outbound(self) -> None:
+        message = bytearray()
+        async for frame in self._client.receive():
+            if frame.opcode.iscontrol():
+                self._checkpoint.clear_message(self._action, irreplaceable(self._scan(_bytes(frame.payload))))
+                await self._server.send(frame.opcode, frame.payload)
+                continue
+            message += _bytes(frame.payload)
+            if len(message) > MESSAGE_LIMIT:
+                raise oversized(self._checkpoint, self._action)
+            if frame.message_finished:
+                cleared = await self._clear(bytes(message))
+                message.clear()
+                await self._server.send(
+                    frame.opcode, cleared.decode() if frame.opcode is Opcode.TEXT else cleared
+                )
+        self._server.wire.finish_sending()
+        await asyncio.sleep(_CLOSING_SECONDS)
+        raise Disconnected("the client has gone")
+
+    async def _clear(self, message: bytes) -> bytes:
+        content = await scanning(message, partial(self._scan, message))
+        decision = self._checkpoint.clear_message(self._action, merge(content, self._scan_seam(message)))
+        if decision.rewrites:
+            message = await scanning(message, partial(redact, message, decision.findings))
+        self._tail = (self._tail + message[-_SEAM:])[-_SEAM:]
+        return message
+
+    def _scan(self, data: bytes) -> Inspection:
+        return self._checkpoint.guard.scanner.scan(data, place="message")
+
+    def _scan_seam(self, message: bytes) -> Inspection:
+        """Credentials that began in earlier messages. Numbers side by side would often pass for a card."""
+        border = len(self._tail)
+        found = self._scan(self._tail + message[:_SEAM]).findings if border else ()
+        across = (each for each in found if each.start < border < each.end)
+        return irreplaceable(
+            Inspection(tuple(each for each in across if each.category is Category.CREDENTIAL))
+        )
+
+    async def _refuse(self, denied: Denied) -> None:
+        farewells = (
+            (self._client, (CloseReason.POLICY_VIOLATION, websocket_denial(denied.decision))),
+            (self._server, (CloseReason.GOING_AWAY, "")),
+        )
+        for end, farewell in farewells:
+            with contextlib.suppress(Disconnected, TimeoutError):
+                async with asyncio.timeout(_CLOSING_SECONDS):
+                    await end.send(Opcode.CLOSE, farewell)
+
+
+def _bytes(payload: str | bytes | tuple[int, str]) -> bytes:
+    content = payload[1] if isinstance(payload, tuple) else payload
+    return content.encode() if isinstance(content, str) else bytes(content)
