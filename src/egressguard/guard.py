@@ -1,20 +1,37 @@
 """Joins policy, detection and the store: an Action goes in, a recorded Decision comes out."""
 
+import copy
 import os
+import re
+import time
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
 from msgspec.structs import replace
 
-from egressguard import logs, state
-from egressguard.detect import Scanner
-from egressguard.model import Action, Decision, HttpAction, ScanOptions, Verdict
+from egressguard import detect, logs, state
+from egressguard.model import (
+    CLEAN,
+    Action,
+    Decision,
+    FileAction,
+    GuardError,
+    HttpAction,
+    ScanOptions,
+    Verdict,
+)
 from egressguard.policy import Policy, decide, load_policy
-from egressguard.store import Recorder, Store
+from egressguard.sanitise import Sanitiser
+from egressguard.store import Event, Recorder, Store
+from egressguard.store.events import make_event, new_event_id
 
 DEFAULT_SESSION = "default"
+_SESSION_NAME = re.compile(r"[\w.@+-]{1,128}")
+_MAX_FOLDED = 100_000
+_MAX_CAUSES = 10
+_ISSUED, _SEEN = "issued", "seen"
 
 
 class Guard:
@@ -25,22 +42,27 @@ class Guard:
     ) -> None:
         if not isinstance(policy, Policy):
             policy = load_policy(Path(policy) if policy else None, Path.cwd())
+        verify(policy)
         self.policy = policy
+        #: Looks for what the policy keeps off the network.
+        self.scanner = build_scanner(policy.network_scan)
         self.store = Store.open()
-        self.session = self.store.join_session(session)
+        self._join(session)
         self.store.remember_policy(policy.version, policy.texts)
-        self.store.prune(policy.retain_days)
-        self._recorder = Recorder(self.store, self.session, scrub=self.scrub)
+        self._recorder = Recorder(self.store, policy.retain_days)
+        self._sanitiser = Sanitiser(self.scrub)
+        self._file_scanner = cache(build_scanner)
 
-    @cached_property
-    def scanner(self) -> Scanner:
-        """Looks for what the policy keeps off the network."""
-        return build_scanner(self.policy.network_scan)
-
-    @cached_property
-    def file_scanner(self) -> Scanner | None:
+    @property
+    def file_scanner(self) -> detect.Scanner | None:
         """Looks for credentials in files; None when the policy has switched that off."""
-        return build_scanner(self.policy.file_scan) if self.policy.file_scan else None
+        return self._file_scanner(self.policy.file_scan) if self.policy.file_scan else None
+
+    def for_session(self, name: str) -> Self:
+        """A guard for another session that shares this one's policy, scanners and writer."""
+        other = copy.copy(self)
+        other._join(name)
+        return other
 
     def scrub(self, text: str) -> str:
         """The text with every detected value replaced by a token, fit for the trace or a log."""
@@ -48,19 +70,11 @@ class Guard:
 
     def decide(self, action: Action) -> Decision:
         """The verdict alone: nothing is recorded. Confirm a denial with `check` before answering it."""
-        try:
-            return decide(self.policy, self._with_facts(action))
-        except Exception as error:
-            return self._failure(error)
+        return self._decide(action)[1]
 
     def check(self, action: Action) -> Decision:
         """Decide and record. Never raises: whatever goes wrong is a denial."""
-        try:
-            action = self._with_facts(action)
-            decision = decide(self.policy, action)
-        except Exception as error:
-            decision = self._failure(error)
-        return self._record(action, decision)
+        return self._record(*self._decide(action))
 
     def refuse(self, action: Action, rule: str, reason: str, hint: str = "") -> Decision:
         """Record a denial that no policy can waive, such as a request whose Host and SNI disagree."""
@@ -72,7 +86,7 @@ class Guard:
 
     def note_issued(self, host: str, digests: Iterable[str]) -> None:
         """Commit that `host` handed out these tokens, so that they may return to it."""
-        self.store.add_issued(self.session.name, host, digests)
+        self.store.add_facts(self.session.name, _ISSUED, host, digests)
 
     def close(self) -> None:
         """Write the events that still wait."""
@@ -84,22 +98,68 @@ class Guard:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _with_facts(self, action: Action) -> Action:
-        if isinstance(action, HttpAction) and action.content.findings:
-            digests = {finding.digest for finding in action.content.findings}
-            return replace(action, issued=self.store.issued(self.session.name, action.host, digests))
-        return action
+    def _join(self, name: str) -> None:
+        if not _SESSION_NAME.fullmatch(name):
+            raise GuardError("a session's name takes up to 128 letters, digits and . _ - @ +")
+        self.session = self.store.join_session(name)
+        self._folded: set[int] = set()
 
-    def _record(self, action: Action, decision: Decision) -> Decision:
+    def _decide(self, action: Action) -> tuple[Action, Decision, tuple[str, ...]]:
+        """The action with the session's facts filled in, its decision, and the events that led to it."""
+        causes: tuple[str, ...] = ()
         try:
-            return self._recorder.record(action, decision)
+            if action.content.findings and isinstance(action, HttpAction):
+                facts = self.store.facts(
+                    self.session.name, {found.digest for found in action.content.findings}
+                )
+                issued = frozenset(digest for digest, *fact in facts if fact == [_ISSUED, action.host])
+                causes = tuple(dict.fromkeys(event for _, kind, event in facts if kind == _SEEN))[
+                    -_MAX_CAUSES:
+                ]
+                action = replace(action, issued=issued)
+            return action, decide(self.policy, action), causes
+        except Exception as error:
+            return action, self._failure(error), causes
+
+    def _record(self, action: Action, decision: Decision, causes: tuple[str, ...] = ()) -> Decision:
+        try:
+            is_file = isinstance(action, FileAction)
+            is_routine = decision.verdict is Verdict.ALLOW and not (is_file and action.content != CLEAN)
+            if is_routine and isinstance(action, FileAction) and self._is_repeat(action):
+                return decision
+            now = time.time()
+            event_id = new_event_id(now)
+            build = partial(self._event, event_id, now, action, decision, causes)
+            if is_routine:
+                self._recorder.soon(build)
+                return replace(decision, event_id=event_id)
+            event = build()
+            self._recorder.now(event)
+            if is_file:
+                digests = {finding.digest for finding in action.content.findings}
+                self.store.add_facts(self.session.name, _SEEN, event_id, digests)
+            return replace(decision, reason=event.reason, hint=event.hint, event_id=event_id)
         except Exception as error:
             logs.failure("trace_unwritable", error)
+            reason = f"the trace cannot be written ({logs.describe(error)}), and nothing passes unrecorded"
             return self._denial(
-                "guard.store",
-                f"the trace cannot be written ({logs.describe(error)}), and nothing passes unrecorded",
-                f"Make room in {state.home()}, or check its permissions.",
+                "guard.store", reason, f"Make room in {state.home()}, or check its permissions."
             )
+
+    def _is_repeat(self, action: FileAction) -> bool:
+        """A build opens the same files over and over; the trace needs only the first allowed access."""
+        key = hash((action.operation, action.path, action.to))
+        if key in self._folded:
+            return True
+        if len(self._folded) >= _MAX_FOLDED:
+            self._folded.clear()
+        self._folded.add(key)
+        return False
+
+    def _event(
+        self, event_id: str, now: float, action: Action, decision: Decision, causes: tuple[str, ...]
+    ) -> Event:
+        return make_event(event_id, now, self.session, *self._sanitiser.apply(action, decision), causes)
 
     def _failure(self, error: BaseException) -> Decision:
         logs.failure("check_failed", error)
@@ -113,5 +173,10 @@ class Guard:
         return Decision(Verdict.DENY, rule, reason, hint, matched=(rule,), policy_version=self.policy.version)
 
 
-def build_scanner(options: ScanOptions) -> Scanner:
-    return Scanner(options, key=state.secret_key(), cache=state.folder("cache"))
+def verify(policy: Policy) -> None:
+    """Raises GuardError, with file and line, if the scanner cannot do what the policy asks of it."""
+    policy.verify_scan(detect.check_pattern, detect.known_entities)
+
+
+def build_scanner(options: ScanOptions) -> detect.Scanner:
+    return detect.Scanner(options, key=state.secret_key(), cache=state.folder("cache"))

@@ -99,6 +99,7 @@ class HttpAction(Struct, frozen=True, omit_defaults=True, tag="http", tag_field=
 
     #: Upper case. `CONNECT` asks only whether some request to the host could be allowed.
     method: str
+    #: `http` or `https`; `tcp` for a tunnel; `direct` for a try to get around the proxy.
     scheme: str
     #: As `policy.hosts.normalise_host` returns it.
     host: str
@@ -114,13 +115,6 @@ class HttpAction(Struct, frozen=True, omit_defaults=True, tag="http", tag_field=
     content: Inspection = CLEAN
     #: Digests of the findings that this host issued itself. The guard fills it in.
     issued: frozenset[str] = frozenset()
-
-
-class SocketAction(Struct, frozen=True, tag="socket", tag_field="kind"):
-    """A connection that a sandboxed program tried to make around the proxy."""
-
-    host: str
-    port: int
 
 
 class Operation(StrEnum):
@@ -149,7 +143,7 @@ class FileAction(Struct, frozen=True, omit_defaults=True, tag="file", tag_field=
     process: Process | None = None
 
 
-type Action = HttpAction | SocketAction | FileAction
+type Action = HttpAction | FileAction
 
 
 class Decision(Struct, frozen=True, omit_defaults=True):

@@ -11,10 +11,14 @@ from egressguard.model import GuardError
 RULES = (Path(__file__).parent / "rules").resolve()
 
 
+def named_home() -> Path:
+    """The state folder as the user names it, links and all."""
+    return Path(os.environ.get("EGRESSGUARD_HOME") or platformdirs.user_state_dir("egressguard")).expanduser()
+
+
 def home() -> Path:
     """The state folder's real path; it may not exist yet."""
-    chosen = os.environ.get("EGRESSGUARD_HOME") or platformdirs.user_state_dir("egressguard")
-    return Path(chosen).expanduser().resolve()
+    return named_home().resolve()
 
 
 def folder(*names: str) -> Path:

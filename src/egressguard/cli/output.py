@@ -7,12 +7,9 @@ from collections.abc import Iterable
 import click
 import msgspec
 
+from egressguard.report import printable
 
-def printable(text: str, *, keep_lines: bool = False) -> str:
-    """Escape control characters, so that a name which the agent chose cannot steer the terminal."""
-    return "".join(
-        char if char.isprintable() or (keep_lines and char == "\n") else ascii(char)[1:-1] for char in text
-    )
+__all__ = ["print_json", "print_notes", "printable"]
 
 
 def print_json(value: object) -> None:

@@ -1,0 +1,116 @@
+# An ordinary day's work for a coding agent. It applies when there is no policy file, and a file
+# builds on it with `extends: [coding-agent]`.
+version: 1
+
+file_policy:
+  allow: ["**"]
+  sensitive_detection:
+    on_read: mask
+
+network_policy:
+  # Model APIs and their logins. Where anyone can rent a subdomain (Azure), name yours in your own file.
+  allowed_domains:
+    - api.anthropic.com
+    - console.anthropic.com
+    - platform.claude.com
+    - claude.ai
+    - api.openai.com
+    - auth.openai.com
+    - chatgpt.com
+    - generativelanguage.googleapis.com
+    - cloudcode-pa.googleapis.com
+    - oauth2.googleapis.com
+    - aiplatform.googleapis.com
+    - "*-aiplatform.googleapis.com"
+    - "bedrock-runtime.*-*-*.amazonaws.com"
+    - "*.githubcopilot.com"
+    - api.mistral.ai
+    - codestral.mistral.ai
+    - api.cohere.com
+    - api.groq.com
+    - api.together.xyz
+    - api.fireworks.ai
+    - api.cerebras.ai
+    - api.perplexity.ai
+    - api.x.ai
+    - openrouter.ai
+    - router.huggingface.co
+    - api.deepseek.com
+    - api.moonshot.cn
+    - api.moonshot.ai
+    - dashscope.aliyuncs.com
+    - dashscope-intl.aliyuncs.com
+    - open.bigmodel.cn
+    - api.z.ai
+    - ark.cn-beijing.volces.com
+
+  read_only_domains:
+    # Code hosts
+    - github.com
+    - api.github.com
+    - codeload.github.com
+    - "*.githubusercontent.com"
+    - gitlab.com
+    - bitbucket.org
+    - codeberg.org
+    - gitee.com
+    - "*.googlesource.com"
+    # Python
+    - pypi.org
+    - files.pythonhosted.org
+    - "*.python.org"
+    - bootstrap.pypa.io
+    - download.pytorch.org
+    - conda.anaconda.org
+    - repo.anaconda.com
+    - releases.astral.sh
+    # JavaScript
+    - registry.npmjs.org
+    - registry.yarnpkg.com
+    - repo.yarnpkg.com
+    - nodejs.org
+    - jsr.io
+    - npm.jsr.io
+    - deno.land
+    # Rust and Go
+    - crates.io
+    - index.crates.io
+    - static.crates.io
+    - static.rust-lang.org
+    - docs.rs
+    - proxy.golang.org
+    - sum.golang.org
+    - go.dev
+    - pkg.go.dev
+    # Java, Ruby, PHP and .NET
+    - repo.maven.apache.org
+    - repo1.maven.org
+    - "*.gradle.org"
+    - rubygems.org
+    - index.rubygems.org
+    - packagist.org
+    - repo.packagist.org
+    - api.nuget.org
+    # System packages and models
+    - deb.debian.org
+    - security.debian.org
+    - archive.ubuntu.com
+    - security.ubuntu.com
+    - ports.ubuntu.com
+    - dl-cdn.alpinelinux.org
+    - huggingface.co
+    - "*.hf.co"
+    # Public mirrors in China
+    - pypi.tuna.tsinghua.edu.cn
+    - mirrors.aliyun.com
+    - registry.npmmirror.com
+    - cdn.npmmirror.com
+    - goproxy.cn
+
+  push_to_remotes: true
+
+  data_classification:
+    # One address in a commit or a chat is ordinary; ten in a request are a list.
+    entities:
+      EMAIL_ADDRESS: {min_count: 10}
+      PHONE_NUMBER: {min_count: 10}

@@ -1,0 +1,45 @@
+"""`egressguard log`"""
+
+import contextlib
+import time
+
+import click
+
+from egressguard.cli.options import json_option
+from egressguard.cli.output import print_json
+from egressguard.model import Verdict
+from egressguard.policy.document import suggest
+from egressguard.report import event_line
+from egressguard.store import Store
+
+_POLL_SECONDS = 0.2
+
+
+@click.command()
+@json_option
+@click.option("--session", help="Only this session's events.")
+@click.option(
+    "--verdict",
+    "verdicts",
+    type=click.Choice(Verdict, case_sensitive=False),
+    multiple=True,
+    help="Only events with this verdict. May be repeated.",
+)
+@click.option("--follow", "-f", is_flag=True, help="Keep printing events as they arrive.")
+def log(as_json: bool, session: str | None, verdicts: tuple[Verdict, ...], follow: bool) -> None:
+    """Show the trace, oldest first."""
+    store = Store.open()
+    if session and not follow and session not in (names := store.session_names()):
+        advice = suggest(session, names) if names else "the trace is empty"
+        click.echo(f"egressguard: there is no session `{session}`; {advice}", err=True)
+    seen = 0
+    with contextlib.suppress(KeyboardInterrupt):
+        while True:
+            for seen, event in store.events(after=seen, session=session, verdicts=verdicts):  # noqa: B007, B020
+                if as_json:
+                    print_json(event)
+                else:
+                    click.echo(event_line(event))
+            if not follow:
+                return
+            time.sleep(_POLL_SECONDS)

@@ -1,0 +1,242 @@
+"""Reads one YAML file against a schema, keeping the line of every value and every mistake."""
+
+import difflib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import yaml
+
+from egressguard.model import GuardError, Origin
+
+MAX_BYTES = 4 * 1024 * 1024  # A hundred thousand hosts fit.
+MAX_DEPTH = 32  # The schema needs 6; libyaml's composer recurses on the C stack.
+_SHOWN_MISTAKES = 20
+_NULL = "tag:yaml.org,2002:null"
+
+
+class PolicyError(GuardError):
+    def __init__(self, mistakes: list[str]) -> None:
+        hidden = len(mistakes) - _SHOWN_MISTAKES
+        lines = mistakes[:_SHOWN_MISTAKES] + [f"and {hidden} more"] * (hidden > 0)
+        super().__init__("\n  ".join(["the policy cannot be used:", *lines]))
+
+
+class Entry(NamedTuple):
+    value: Any
+    origin: Origin
+
+
+@dataclass
+class Settings:
+    """Values by dotted key. A single value is a list of one."""
+
+    values: dict[str, list[Entry]] = field(default_factory=dict)
+    #: Where each key that was written stands, sections and empty lists included.
+    origins: dict[str, Origin] = field(default_factory=dict)
+
+    def entries(self, key: str) -> list[Entry]:
+        return self.values.get(key, [])
+
+    def all(self, key: str) -> tuple[Any, ...]:
+        return tuple(entry.value for entry in self.entries(key))
+
+    def entry(self, key: str) -> Entry | None:
+        """The last value written, which is the one in force."""
+        return entries[-1] if (entries := self.entries(key)) else None
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return entry.value if (entry := self.entry(key)) else default
+
+    def nearest_origin(self, key: str) -> Origin:
+        """Where `key` stands or, if it is not written, the section that it would go in."""
+        while key not in self.origins:
+            key = key.rpartition(".")[0]
+        return self.origins[key]
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """`convert` raises ValueError with the cause."""
+
+    convert: Callable[[str], Any]
+    #: A key under which the same text may be written, as in `{path: GLOB}`.
+    long_form: str = ""
+
+
+@dataclass(frozen=True)
+class ListOf:
+    item: "Scalar | Section"
+    or_single: bool = False
+
+
+@dataclass(frozen=True)
+class Section:
+    keys: Mapping[str, "Shape"]
+    #: Names that a later release will give a meaning.
+    planned: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Table:
+    """A mapping whose keys the user picks."""
+
+    convert_key: Callable[[str], str]
+    value: "Shape"
+
+
+type Shape = Scalar | ListOf | Section | Table
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A clause that offers the nearest valid word, or all of them."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    if close := difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.6):
+        return f"did you mean `{by_lower[close[0]]}`?"
+    names = list(by_lower.values())
+    return "choose from " + ", ".join(names[:16]) + ", ..." * (len(names) > 16)
+
+
+def read_document(content: bytes, file: str, schema: Section) -> Settings:
+    """Raises PolicyError with every mistake in the file."""
+    settings = Settings(origins={"": Origin(file, 1)})
+    reader = _Reader(file, schema)
+    if root := _compose(content, file):
+        reader.read(root, schema, "", settings)
+    if reader.mistakes:
+        raise PolicyError(reader.mistakes)
+    return settings
+
+
+def _compose(content: bytes, file: str) -> yaml.Node | None:
+    try:
+        depth = 0
+        for event in yaml.parse(content, yaml.CSafeLoader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                raise PolicyError([f"{file}: it nests more than {MAX_DEPTH} levels deep"])
+        root: yaml.Node | None = yaml.compose(content, yaml.CSafeLoader)
+    except yaml.MarkedYAMLError as error:
+        raise PolicyError([_syntax_mistake(error, content, file)]) from None
+    except yaml.reader.ReaderError as error:
+        line = content.count(b"\n", 0, error.position) + 1
+        raise PolicyError([f"{file}:{line}: this is not UTF-8 text; save the file as UTF-8"]) from None
+    return root
+
+
+def _syntax_mistake(error: yaml.MarkedYAMLError, content: bytes, file: str) -> str:
+    mark = (
+        error.context_mark if error.context_mark and "block" not in str(error.context) else error.problem_mark
+    )
+    number = mark.line + 1 if mark else 1
+    line = b"".join(content.splitlines()[number - 1 : number])
+    if "alias" in f"{error.context} {error.problem}":
+        advice = 'put quotes around a value that starts with *, like "*.example.com"'
+    elif line.lstrip(b" ").startswith(b"\t") or "tab" in str(error.problem):
+        advice = "indent with spaces, not tabs"
+    elif "escape" in str(error.problem):
+        advice = "put a pattern with backslashes in 'single quotes'"
+    elif "single document" in str(error.context):
+        advice = "remove the second ---"
+    else:
+        advice = "check the indentation, colons, brackets and quotes here"
+    return f"{file}:{number}: not valid YAML ({error.problem}); {advice}"
+
+
+class _Reader:
+    def __init__(self, file: str, schema: Section) -> None:
+        self.mistakes: list[str] = []
+        self._file = file
+        self._schema = schema
+
+    def read(self, node: yaml.Node, shape: Shape, key: str, into: Settings) -> None:
+        if node.tag == _NULL and not isinstance(shape, Scalar):
+            return
+        if isinstance(shape, Scalar):
+            into.values[key] = self._item(node, shape, key)
+        elif isinstance(shape, ListOf):
+            into.values[key] = self._list(node, shape, key)
+        elif isinstance(node, yaml.MappingNode):
+            self._mapping(node, shape, key, into)
+        else:
+            example = next(iter(shape.keys)) if isinstance(shape, Section) else "NAME"
+            self._mistake(node, f"`{key or 'the file'}` must hold keys, like `{example}: ...`")
+
+    def _mapping(self, node: yaml.MappingNode, shape: Section | Table, key: str, into: Settings) -> None:
+        for name_node, value_node in node.value:
+            name = str(name_node.value)
+            try:
+                name = shape.convert_key(name) if isinstance(shape, Table) else self._known(name, shape, key)
+            except ValueError as error:
+                self._mistake(name_node, str(error))
+                continue
+            child = f"{key}.{name}" if key else name
+            if child in into.origins:
+                self._mistake(
+                    name_node, f"`{name}` is repeated; merge it with line {into.origins[child].line}"
+                )
+                continue
+            into.origins[child] = self._origin(name_node)
+            self.read(value_node, shape.value if isinstance(shape, Table) else shape.keys[name], child, into)
+
+    def _known(self, name: str, section: Section, key: str) -> str:
+        if name in section.keys:
+            return name
+        if name in section.planned:
+            raise ValueError(
+                f"`{name}` is not supported by this version and would not be enforced; remove it"
+            )
+        where = f" in `{key}`" if key else ""
+        if (home := _section_holding(name, self._schema)) is not None:
+            advice = f"it belongs under `{home}`" if home else "it belongs at the top, not indented"
+            raise ValueError(f"unknown key `{name}`{where}; {advice}")
+        raise ValueError(f"unknown key `{name}`{where}; {suggest(name, section.keys)}")
+
+    def _list(self, node: yaml.Node, shape: ListOf, key: str) -> list[Entry]:
+        if isinstance(node, yaml.SequenceNode):
+            items = [item for item in node.value if item.tag != _NULL]
+            return [entry for item in items for entry in self._item(item, shape.item, key)]
+        if shape.or_single:
+            return self._item(node, shape.item, key)
+        example = f'["{node.value}"]' if isinstance(node, yaml.ScalarNode) else "each entry after `- `"
+        self._mistake(node, f"`{key}` must be a list; write {example}")
+        return []
+
+    def _item(self, node: yaml.Node, shape: Scalar | Section, key: str) -> list[Entry]:
+        if isinstance(shape, Section):
+            nested = Settings(origins={"": self._origin(node)})
+            self.read(node, shape, key, nested)
+            return [Entry(nested, self._origin(node))]
+        if isinstance(node, yaml.MappingNode) and [name.value for name, _ in node.value] == [shape.long_form]:
+            node = node.value[0][1]
+        if node.tag.startswith("!"):
+            self._mistake(node, f'put quotes around a value that starts with !, like "{node.tag}"')
+        elif not isinstance(node, yaml.ScalarNode):
+            self._mistake(
+                node, f"`{key}` takes plain text here; put quotes around it if it holds [, {{ or `: `"
+            )
+        elif node.tag == _NULL and node.value != "~":
+            self._mistake(node, f"`{key}` has no value; give it one or remove it")
+        else:
+            try:
+                return [Entry(shape.convert(node.value), self._origin(node))]
+            except ValueError as error:
+                self._mistake(node, f"`{key}` cannot take this value: {error}")
+        return []
+
+    def _origin(self, node: yaml.Node) -> Origin:
+        return Origin(self._file, node.start_mark.line + 1)
+
+    def _mistake(self, node: yaml.Node, text: str) -> None:
+        self.mistakes.append(f"{self._origin(node)}: {text}")
+
+
+def _section_holding(name: str, section: Section, key: str = "") -> str | None:
+    if name in section.keys:
+        return key
+    for child, shape in section.keys.items():
+        if isinstance(shape, Section) and (
+            found := _section_holding(name, shape, f"{key}.{child}".lstrip("."))
+        ):
+            return found
+    return None

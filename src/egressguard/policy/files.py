@@ -1,0 +1,158 @@
+"""Decides which files may be read and changed, and what becomes of the secrets in them."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from egressguard.model import Decision, FileAction, Operation, Origin, Verdict
+from egressguard.policy.content import summarise
+from egressguard.policy.custom import FileRule
+from egressguard.policy.document import Settings
+from egressguard.policy.paths import PathList, Workspace, is_within
+from egressguard.policy.verdicts import Match, settle, stricter
+
+DETECTION = "file_policy.sensitive_detection"
+_CHANGES = (Operation.WRITE, Operation.APPEND, Operation.CREATE, Operation.DELETE)
+# What each list refuses, and its word for a path that it matches.
+_RESTRICTIONS = {
+    "deny": ((Operation.READ, *_CHANGES), "denied"),
+    "read_only": (_CHANGES, "read-only"),
+    "append_only": ((Operation.WRITE, Operation.DELETE), "append-only"),
+}
+
+
+@dataclass(frozen=True)
+class Loan:
+    """A folder outside the workspace that `run` provides whatever `allow` says."""
+
+    path: str
+    writable: bool
+    purpose: str
+
+
+class FileRules:
+    def __init__(
+        self,
+        settings: Settings,
+        built_in: Settings,
+        rules: Sequence[FileRule],
+        workspace: Workspace,
+        loans: Sequence[Loan] = (),
+    ) -> None:
+        def path_list(source: Settings, name: str, *, restricts: bool = True) -> PathList[Origin]:
+            return PathList(source.entries(f"file_policy.{name}"), workspace if restricts else None)
+
+        self.allow = path_list(settings, "allow", restricts=False)
+        self.restrictions = {name: path_list(settings, name) for name in _RESTRICTIONS}
+        self.rules = rules
+        self.detects: bool = settings.get(f"{DETECTION}.enabled", True)
+        self.on_read: str = settings.get(f"{DETECTION}.on_read", "mask")
+        self.on_write: str = settings.get(f"{DETECTION}.on_write", "allow")
+        self._hooks = path_list(built_in, "read_only")
+        self._settings = settings
+        self._workspace = workspace
+        self._loans = loans
+        self._judge = lru_cache(maxsize=32_768)(self._judge_uncached)
+
+    def decide(self, action: FileAction) -> Decision:
+        if action.to:
+            return self._judge_move(action)
+        return self._judge(action.operation, action.path, action.is_dir)
+
+    def decide_content(self, action: FileAction) -> Decision | None:
+        if not self.detects:
+            return None
+        reading = action.operation is Operation.READ
+        setting, value = ("on_read", self.on_read) if reading else ("on_write", self.on_write)
+        rule = f"{DETECTION}.{setting}"
+        verdict = Verdict.REDACT if value == "mask" else Verdict(value)
+        name = self.name(action.path)
+        reason = f"{name} {'holds' if reading else 'is given'} {summarise(action.content.findings)}"
+        if action.content.uninspectable and verdict is not Verdict.ALLOW:
+            verdict, reason = (
+                Verdict.DENY,
+                f"{name} could not be inspected: {action.content.uninspectable[0]}",
+            )
+        elif not action.content.findings:
+            return None
+        elif verdict is Verdict.REDACT:
+            reason += ", shown masked"
+        hint = (
+            f"To let it through, set `{setting}: allow` under {DETECTION}, "
+            "or add a pattern for this one value to network_policy.data_classification.ignore."
+        )
+        origin = self._settings.nearest_origin(rule)
+        return Decision(
+            verdict, rule, reason, hint * (value != "allow"), origin, (rule,), action.content.findings
+        )
+
+    def name(self, path: str) -> str:
+        """A path as people would write it."""
+        root = self._workspace.seen
+        return path if path == root or not is_within(path, root) else path[len(root) :].lstrip("/")
+
+    def _judge_move(self, action: FileAction) -> Decision:
+        source, target, is_dir = action.path, action.to, action.is_dir
+        if action.operation is Operation.CARRY and self._refusals(source, is_dir) == self._refusals(
+            target, is_dir
+        ):
+            return Decision(Verdict.ALLOW, "file_policy", "the same rules hold under both names")
+        if action.operation is Operation.LINK:
+            # A second name gives all rights to the content, so both names must have them already.
+            questions = [(Operation.WRITE, source), (Operation.WRITE, target)]
+        else:
+            questions = [(Operation.DELETE, source)]
+        decision = self._judge(Operation.READ, source, is_dir)
+        for operation, path in [*questions, (Operation.CREATE, target)]:
+            decision = stricter(decision, self._judge(operation, path, is_dir))
+        return decision
+
+    def _refusals(self, path: str, is_dir: bool) -> list[Operation]:
+        operations = (Operation.READ, *_CHANGES)
+        return [operation for operation in operations if self._judge(operation, path, is_dir).blocks]
+
+    def _judge_uncached(self, operation: Operation, path: str, is_dir: bool) -> Decision:
+        matches = []
+        for name, patterns in self.restrictions.items():
+            refused, adjective = _RESTRICTIONS[name]
+            if operation in refused and (found := patterns.match(path, is_dir)):
+                reason = f'{self.name(path)} is {adjective}, by the entry "{found[0].text}"'
+                hint = f'To allow it, add "!{self._entry(path)}" at the end of file_policy.{name}.'
+                matches.append(Match(Decision(Verdict.DENY, f"file_policy.{name}", reason, hint, found[1])))
+        if operation is not Operation.READ and (found := self._hooks.match(path, is_dir)):
+            reason = f"{self.name(path)} is a git hook, which would later run outside the guard"
+            hint = "Install hooks from outside, or allow this path with a `kind: file` rule of `priority: 1`."
+            matches.append(Match(Decision(Verdict.DENY, "builtin.git_hooks", reason, hint, found[1])))
+        access = "read" if operation is Operation.READ else "write"
+        for rule in self.rules:
+            if rule.operation in ("", access) and rule.paths.match(path, is_dir):
+                matches.append(rule.apply(f"{access} access to {self.name(path)}"))
+        if opening := self._opening(operation, path, is_dir):
+            matches.append(Match(opening))
+        return settle(matches) if matches else self._closed(path)
+
+    def _opening(self, operation: Operation, path: str, is_dir: bool) -> Decision | None:
+        if found := self.allow.match(path, is_dir):
+            return Decision(Verdict.ALLOW, "file_policy.allow", f'"{found[0].text}" is open', origin=found[1])
+        if is_within(path, self._workspace.seen):
+            listed = "file_policy.allow" in self._settings.values
+            return None if listed else Decision(Verdict.ALLOW, "file_policy.allow", "the workspace is open")
+        for loan in self._loans:
+            if is_within(path, loan.path) and (loan.writable or operation is Operation.READ):
+                return Decision(Verdict.ALLOW, "run.provided", f"{loan.path} is {loan.purpose}")
+        return None
+
+    def _closed(self, path: str) -> Decision:
+        rule = "file_policy.allow"
+        entries = (
+            f'"{self._entry(path)}"' if rule in self._settings.values else f'"**" and "{self._entry(path)}"'
+        )
+        hint = f"To allow it, add {entries} to {rule}."
+        reason = f"no entry or rule opens {self.name(path)} for this"
+        return Decision(Verdict.DENY, rule, reason, hint, self._settings.nearest_origin(rule))
+
+    def _entry(self, path: str) -> str:
+        """The glob for this one path."""
+        name = "".join(f"[{char}]" if char in "*?[" else char for char in self.name(path))
+        return name if os.sep in name else f"./{name}"

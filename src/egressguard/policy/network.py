@@ -1,0 +1,252 @@
+"""Decides where a request may go. What it may carry is decided in content.py."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from egressguard.model import Decision, HttpAction, Origin, Verdict
+from egressguard.policy.custom import HttpRule
+from egressguard.policy.document import Settings
+from egressguard.policy.hosts import HostPattern, authority, is_metadata, is_private, normalise_host
+from egressguard.policy.remotes import Remote, is_push
+from egressguard.policy.verdicts import Match, settle
+
+_EVERY_PUBLIC_HOST = HostPattern.parse("*")
+# Requests that are POSTs in form and downloads in effect: git fetch, and npm, yarn and pnpm audits.
+_DOWNLOAD_POSTS = ("/git-upload-pack",)
+_AUDIT_PATHS = frozenset(f"/-/npm/v1/security/{end}" for end in ("advisories/bulk", "audits", "audits/quick"))
+
+
+class HostEntry(NamedTuple):
+    pattern: HostPattern
+    origin: Origin
+
+
+class HostList:
+    """One list of `network_policy`, indexed by name so that a long one costs no more than a short one."""
+
+    def __init__(self, settings: Settings, name: str) -> None:
+        self.key = f"network_policy.{name}"
+        self.entries = [HostEntry(*entry) for entry in settings.entries(self.key)]
+        self._denies = name == "denied_domains"
+        self._by_name: dict[str, list[HostEntry]] = {}
+        for entry in self.entries:
+            self._by_name.setdefault(entry.pattern.host if entry.pattern.is_literal else "*", []).append(
+                entry
+            )
+
+    def matching(self, host: str, port: int) -> list[HostEntry]:
+        candidates = self._by_name.get(host, []) + self._by_name.get("*", [])
+        return [
+            entry
+            for entry in candidates
+            if entry.pattern.matches(host, port, any_port_by_default=self._denies)
+        ]
+
+
+class _Opening(NamedTuple):
+    """A match, and the host entry through which it applies."""
+
+    match: Match
+    pattern: HostPattern
+
+
+class NetworkRules:
+    def __init__(self, settings: Settings, rules: Sequence[HttpRule], remotes: Sequence[Remote]) -> None:
+        self.allowed = HostList(settings, "allowed_domains")
+        self.read_only = HostList(settings, "read_only_domains")
+        self.denied = HostList(settings, "denied_domains")
+        self.tunnels = HostList(settings, "tunnels")
+        self.rules = rules
+        self.remotes = remotes if settings.get("network_policy.push_to_remotes") else ()
+        self.methods: tuple[str, ...] | None = None
+        if "network_policy.methods" in settings.values:
+            self.methods = settings.all("network_policy.methods")
+        self._settings = settings
+        self._decide = lru_cache(maxsize=4096)(self._decide_uncached)
+
+    def decide(self, action: HttpAction) -> Decision:
+        return self._decide(
+            action.method,
+            action.scheme,
+            action.host,
+            action.port,
+            action.path,
+            action.git_service,
+            action.has_body,
+            action.address,
+        )
+
+    def naming_patterns(self) -> list[HostPattern]:
+        """Every host entry that opens something."""
+        entries = self.allowed.entries + self.read_only.entries + self.tunnels.entries
+        in_rules = [host for rule in self.rules if rule.verdict is Verdict.ALLOW for host in rule.hosts]
+        return [entry.pattern for entry in entries] + in_rules + [remote.host for remote in self.remotes]
+
+    def _decide_uncached(
+        self,
+        method: str,
+        scheme: str,
+        host: str,
+        port: int,
+        path: str,
+        service: str,
+        has_body: bool,
+        address: str,
+    ) -> Decision:
+        action = HttpAction(
+            method, scheme, host, port, path, service, has_body, address and normalise_host(address)
+        )
+        openings = self._tunnel_openings(action) if scheme == "tcp" else self._openings(action)
+        matches = self._refusals(action) + [opening.match for opening in openings]
+        if not matches:
+            return self._closed(action)
+        decision = settle(matches)
+        if decision.verdict is Verdict.ALLOW:
+            return self._address_refusal(action, openings) or decision
+        return decision
+
+    def _refusals(self, action: HttpAction) -> list[Match]:
+        matches = []
+        for host in filter(None, (action.host, action.address)):
+            for pattern, origin in self.denied.matching(host, action.port):
+                reason = f'{host} is denied by the entry "{pattern}"'
+                hint = (
+                    f'To allow it, remove "{pattern}" from denied_domains, or add a rule with `priority: 1`.'
+                )
+                matches.append(Match(Decision(Verdict.DENY, self.denied.key, reason, hint, origin)))
+        if self.methods is not None and action.method not in (*self.methods, "CONNECT"):
+            reason = f"{action.method} is not among the allowed methods"
+            matches.append(
+                Match(self._denial("methods", reason, f"To allow it, add {action.method} to methods."))
+            )
+        for rule in self.rules:
+            if rule.verdict is Verdict.DENY and self._forbids(rule, action):
+                matches.append(rule.apply(_describe(action)))
+        return matches
+
+    def _forbids(self, rule: HttpRule, action: HttpAction) -> bool:
+        hosts = [host for host in (action.host, action.address) if host]
+        if rule.hosts and not any(
+            pattern.matches(host, action.port, any_port_by_default=True)
+            for pattern in rule.hosts
+            for host in hosts
+        ):
+            return False
+        if action.method == "CONNECT":
+            return not rule.methods and not rule.paths
+        return rule.matches_request(action.method, action.path)
+
+    def _openings(self, action: HttpAction) -> list[_Opening]:
+        host, port = action.host, action.port
+        allowed, read_only = self.allowed.matching(host, port), self.read_only.matching(host, port)
+        openings = []
+        if action.method == "CONNECT" or _is_download(action):
+            openings += [_listed(self.read_only.key, entry, "is open for downloads") for entry in read_only]
+        else:
+            allowed = [entry for entry in allowed if all(_overrides(entry, limit) for limit in read_only)]
+        openings += [_listed(self.allowed.key, entry, "is allowed") for entry in allowed]
+        for rule in self.rules:
+            if rule.verdict is Verdict.ALLOW and (
+                action.method == "CONNECT" or rule.matches_request(action.method, action.path)
+            ):
+                patterns = [item for item in rule.hosts or [_EVERY_PUBLIC_HOST] if item.matches(host, port)]
+                openings += [_Opening(rule.apply(_describe(action)), pattern) for pattern in patterns]
+        for remote in self.remotes:
+            if remote.serves(action) and (entry := self._settings.entry("network_policy.push_to_remotes")):
+                reason = f"{remote} is a git remote of the workspace"
+                decision = Decision(
+                    Verdict.ALLOW, "network_policy.push_to_remotes", reason, origin=entry.origin
+                )
+                openings.append(_Opening(Match(decision), remote.host))
+        return openings
+
+    def _tunnel_openings(self, action: HttpAction) -> list[_Opening]:
+        entries = self.tunnels.matching(action.host, action.port)
+        return [_listed(self.tunnels.key, entry, "is a tunnel, and passes unread") for entry in entries]
+
+    def _address_refusal(self, action: HttpAction, openings: list[_Opening]) -> Decision | None:
+        address = action.address or action.host
+        if not is_private(address):
+            return None
+        named = [pattern for pattern in self.naming_patterns() if pattern.matches(address, action.port)]
+        if is_metadata(address):
+            if any(pattern.is_literal for pattern in named):
+                return None
+            kind = "a cloud metadata address, which only an entry with that very address opens"
+        elif named or not all(opening.pattern.is_everything for opening in openings):
+            return None
+        else:
+            kind = 'a private address, which "*" does not cover'
+        entry = authority(address if is_metadata(address) else action.host, action.port)
+        hint = f'To allow it, add "{entry}" to allowed_domains.'
+        return self._denial("allowed_domains", f"{action.host} leads to {address}, {kind}", hint)
+
+    def _closed(self, action: HttpAction) -> Decision:
+        """Nothing matched. Name the entry that came closest."""
+        entry = authority(action.host, action.port)
+        if action.scheme == "tcp":
+            exact = f"{authority(action.host, 80)}:{action.port}"
+            other_way = "Use an https:// address, or to" if action.port == 22 else "To"
+            hint = f'{other_way} pass it unread, add "{exact}" to network_policy.tunnels.'
+            return self._denial(
+                "tunnels", f"this connection to {exact} is not HTTP, so it cannot be checked", hint
+            )
+        hint = f'To allow it, add "{entry}" to network_policy.allowed_domains'
+        if limits := self.read_only.matching(action.host, action.port):
+            reason = f"{entry} is open only for downloads, and this {action.method} sends data"
+            if is_push(action) and self._settings.get("network_policy.push_to_remotes"):
+                reason = "pushes go only to the remotes that the workspace had at the start"
+                hint = "To allow it, add the remote and start again, or" + hint.removeprefix("To allow it,")
+            key = self.read_only.key
+            return Decision(Verdict.DENY, key, reason, f"{hint}.", limits[-1].origin, matched=(key,))
+        if action.method in ("GET", "HEAD"):
+            hint += " (or to read_only_domains, for downloads alone)"
+        return self._denial(
+            "allowed_domains", f"no entry or rule allows {_describe(action, path=False)}", f"{hint}."
+        )
+
+    def direct(self, action: HttpAction) -> Decision:
+        """Explains a connection that the sandbox stopped because it went around the proxy."""
+        entry = authority(action.host, action.port)
+        reason = f"a program dialled {entry} directly, and the only way out is the proxy"
+        hint = (
+            f'To allow it, add "{entry}" to network_policy.allowed_domains '
+            "(to tunnels, with its port, if it is not HTTP) and reach it by that name."
+        )
+        origin = self._settings.nearest_origin(self.allowed.key)
+        return Decision(
+            Verdict.DENY, "run.direct_connection", reason, hint, origin, ("run.direct_connection",)
+        )
+
+    def _denial(self, name: str, reason: str, hint: str) -> Decision:
+        key = f"network_policy.{name}"
+        return Decision(Verdict.DENY, key, reason, hint, self._settings.nearest_origin(key))
+
+
+def _listed(key: str, entry: HostEntry, predicate: str) -> _Opening:
+    decision = Decision(Verdict.ALLOW, key, f'"{entry.pattern}" {predicate}', origin=entry.origin)
+    return _Opening(Match(decision), entry.pattern)
+
+
+def _overrides(allowed: HostEntry, read_only: HostEntry) -> bool:
+    """The narrower entry says what the author meant; the same host is reopened only from another file."""
+    if allowed.pattern.specificity != read_only.pattern.specificity:
+        return allowed.pattern.specificity > read_only.pattern.specificity
+    return allowed.origin.file != read_only.origin.file
+
+
+def _is_download(action: HttpAction) -> bool:
+    if action.method in ("GET", "HEAD"):
+        return not action.has_body and not is_push(action)
+    plain_path = not any(mark in action.path for mark in ("..", "%2e", "%2E", ";", "#"))
+    return (
+        action.method == "POST"
+        and plain_path
+        and (action.path.endswith(_DOWNLOAD_POSTS) or action.path in _AUDIT_PATHS)
+    )
+
+
+def _describe(action: HttpAction, *, path: bool = True) -> str:
+    place = authority(action.host, action.port)
+    return place if action.method == "CONNECT" else f"{action.method} {place}{action.path if path else ''}"

@@ -1,0 +1,94 @@
+"""Finds the policy's files and layers them through `extends`."""
+
+import hashlib
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import platformdirs
+
+from egressguard import state
+from egressguard.model import Origin
+from egressguard.policy.document import MAX_BYTES, PolicyError, Settings, read_document, suggest
+from egressguard.policy.paths import Workspace
+from egressguard.policy.schema import FILE_KEYS, REPLACED_LISTS, build_schema
+
+FILE_NAME = "egressguard.yaml"
+PACKS = state.RULES / "packs"
+DEFAULT_PACK = PACKS / "coding-agent.yaml"
+BUILT_IN = state.RULES / "builtin.yaml"
+SYSTEM_FILE = Path("/etc/egressguard") / FILE_NAME
+_MAX_CHAIN = 32
+
+
+def user_file() -> Path:
+    return platformdirs.user_config_path("egressguard") / FILE_NAME
+
+
+@dataclass
+class Source:
+    """One file with all that it extends. Each file is read once, so what is hashed is what is used."""
+
+    path: Path
+    settings: Settings = field(default_factory=Settings)
+    contents: dict[Path, bytes] = field(default_factory=dict)
+
+    @property
+    def own_contents(self) -> dict[Path, bytes]:
+        """The files that a person wrote; shipped packs change with the release."""
+        return {path: content for path, content in self.contents.items() if path.parent != PACKS}
+
+
+def digest(contents: list[bytes]) -> str:
+    return hashlib.sha256(b"".join(hashlib.sha256(content).digest() for content in contents)).hexdigest()
+
+
+def read_source(path: Path, workspace: Workspace) -> Source:
+    source = Source(path.absolute())
+    _layer(source, source.path, workspace, named_at=None, chain=())
+    return source
+
+
+def _layer(
+    source: Source, path: Path, workspace: Workspace, named_at: Origin | None, chain: tuple[str, ...]
+) -> None:
+    real = os.path.realpath(path)
+    if real in chain or len(chain) > _MAX_CHAIN:
+        raise PolicyError(
+            [f"{named_at}: `extends` leads back to {path}, or on for too long; remove this entry"]
+        )
+    if path in source.contents:
+        return
+    source.contents[path] = _read(path, named_at)
+    settings = read_document(source.contents[path], str(path), build_schema(workspace, path.parent))
+    for name, origin in settings.entries("extends"):
+        _layer(source, _locate(name, path.parent, origin), workspace, origin, (*chain, real))
+    for key in FILE_KEYS:
+        for name, origin in settings.entries(key):
+            source.contents[Path(name)] = _read(Path(name), origin)
+    for key, entries in settings.values.items():
+        inherited = [] if key in REPLACED_LISTS else source.settings.entries(key)
+        source.settings.values[key] = inherited + entries
+    # A pack is not the place to send people for an edit, so only its rules name it, not its keys.
+    source.settings.origins |= settings.origins if path.parent != PACKS or not chain else {}
+
+
+def _locate(name: str, folder: Path, origin: Origin) -> Path:
+    if "/" in name or name.lower().endswith((".yaml", ".yml")):
+        return Path(os.path.normpath(folder / Path(name).expanduser()))
+    packs = {pack.stem: pack for pack in PACKS.glob("*.yaml")}
+    if name.lower() not in packs:
+        raise PolicyError([f"{origin}: there is no pack `{name}`; {suggest(name, packs)}"])
+    return packs[name.lower()]
+
+
+def _read(path: Path, named_at: Origin | None) -> bytes:
+    place = f"{named_at}: " if named_at else ""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise PolicyError([f"{place}cannot read {path}: {error.strerror}; check the path"]) from None
+    if len(content) > MAX_BYTES:
+        raise PolicyError([f"{place}{path} is larger than {MAX_BYTES >> 20} MB; split it with `extends`"])
+    return content

@@ -1,0 +1,48 @@
+"""Which content of a workspace's own policy file a person has accepted."""
+
+import hashlib
+import os
+import shlex
+from pathlib import Path
+
+from egressguard import state
+from egressguard.model import GuardError
+from egressguard.policy.sources import FILE_NAME, Source, digest
+
+
+def accept(workspace: Path, source: Source) -> None:
+    state.folder("trust")
+    state.write_private(_record(workspace), _fingerprint(source))
+
+
+def forget(workspace: Path) -> None:
+    _record(workspace).unlink(missing_ok=True)
+
+
+def was_accepted(workspace: Path) -> bool:
+    return _record(workspace).exists()
+
+
+def is_accepted(workspace: Path, source: Source) -> bool:
+    return was_accepted(workspace) and _record(workspace).read_bytes() == _fingerprint(source)
+
+
+def complaint(workspace: Path) -> GuardError:
+    """Why the start stops, and what to type."""
+    file = workspace / FILE_NAME
+    if not was_accepted(workspace):
+        problem = "has not been accepted yet, and a repository must not set its own limits"
+    elif os.path.lexists(file):
+        problem = "or a file that it extends has changed since you accepted it"
+    else:
+        problem = "is gone since you accepted it, and another policy would apply"
+    option = "" if workspace == Path.cwd() else f" --workspace {shlex.quote(str(workspace))}"
+    return GuardError(f"{file} {problem}.\n  To see it and accept it, run: egressguard trust{option}")
+
+
+def _record(workspace: Path) -> Path:
+    return state.home() / "trust" / hashlib.sha256(bytes(workspace)).hexdigest()
+
+
+def _fingerprint(source: Source) -> bytes:
+    return f"1 {digest(list(source.own_contents.values()))}\n".encode()

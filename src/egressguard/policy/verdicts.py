@@ -1,0 +1,39 @@
+"""How several matching rules become one decision, and how a decision is put in words."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from egressguard.model import Decision, Verdict
+
+_STRICTNESS = {verdict: rank for rank, verdict in enumerate(Verdict)}
+
+
+class Match(NamedTuple):
+    decision: Decision
+    priority: int = 0
+
+
+def settle(matches: Sequence[Match]) -> Decision:
+    """The highest priority wins and, among equals, the strictest; then the first."""
+    winner = max(matches, key=lambda match: (match.priority, _STRICTNESS[match.decision.verdict])).decision
+    return replace(winner, matched=tuple(dict.fromkeys(match.decision.rule for match in matches)))
+
+
+def stricter(first: Decision, second: Decision) -> Decision:
+    """Joins two questions that were decided apart. What is enforced outranks what is only audited."""
+    winner = second if _weight(second) > _weight(first) else first
+    return replace(winner, matched=tuple(dict.fromkeys(first.matched + second.matched)))
+
+
+def _weight(decision: Decision) -> tuple[bool, int, bool]:
+    return decision.blocks or decision.rewrites, _STRICTNESS[decision.verdict], bool(decision.findings)
+
+
+def denial_text(decision: Decision) -> str:
+    """The one wording of a denial, for the agent and for the person."""
+    place = f" at {decision.origin}" if decision.origin else ""
+    return (
+        f"egressguard denied this: {decision.reason} (rule {decision.rule}{place}). {decision.hint}".rstrip()
+    )

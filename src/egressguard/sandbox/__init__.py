@@ -1,0 +1,1 @@
+"""`run`: the namespaces around a command, and the processes that guard it."""

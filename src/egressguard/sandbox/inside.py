@@ -1,0 +1,37 @@
+"""`egressguard` as the agent finds it inside `run`, where the trace is out of reach.
+
+This file is copied into the sandbox and run by a bare interpreter, so it imports only the standard library.
+"""
+
+import json
+import os
+import socket
+import sys
+
+SOCKET_VARIABLE = "EGRESSGUARD_WHY_SOCKET"
+
+
+def ask(event_id: str, as_json: bool) -> int:
+    """Print the supervisor's answer about one of this session's denials; returns the exit code."""
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(os.environ[SOCKET_VARIABLE])
+        connection.sendall(json.dumps([event_id, as_json]).encode() + b"\n")
+        code, text = json.load(connection.makefile("rb"))
+    if text:
+        print(text, file=sys.stderr if code else sys.stdout)
+    return int(code)
+
+
+def main(arguments: list[str]) -> int:
+    words = [word for word in arguments if word != "--json"]
+    if words[:1] != ["why"] or len(words) > 2 or words[-1].startswith("-"):
+        print(
+            "egressguard: inside `run`, the one command is `egressguard why [--json] [EVENT]`",
+            file=sys.stderr,
+        )
+        return 2
+    return ask("".join(words[1:]), "--json" in arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

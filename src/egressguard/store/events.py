@@ -1,0 +1,76 @@
+"""One entry of the trace."""
+
+import os
+from datetime import UTC, datetime
+
+from msgspec import Struct
+
+from egressguard.model import Action, Decision, Finding, HttpAction, Origin, Session, Verdict
+
+
+class Event(Struct, frozen=True):
+    id: str
+    time: datetime
+    session: str
+    trace_id: str
+    parent_task_id: str | None
+    kind: str
+    target: str
+    verdict: Verdict
+    enforced: bool
+    rule: str
+    reason: str
+    hint: str
+    origin: Origin | None
+    matched: tuple[str, ...]
+    policy_version: str
+    findings: tuple[Finding, ...]
+    #: Ids of the earlier events that led to this one.
+    caused_by: tuple[str, ...]
+    #: The facts that the decision was made from.
+    action: Action
+
+
+def new_event_id(now: float) -> str:
+    """Starts with the time, so that the index grows at one end."""
+    return f"{int(now * 1000):011x}{os.urandom(4).hex()}"
+
+
+def make_event(
+    event_id: str,
+    now: float,
+    session: Session,
+    action: Action,
+    decision: Decision,
+    caused_by: tuple[str, ...] = (),
+) -> Event:
+    return Event(
+        event_id,
+        datetime.fromtimestamp(now, UTC),
+        session.name,
+        session.trace_id,
+        session.parent_task_id,
+        "http" if isinstance(action, HttpAction) else "file",
+        describe_target(action),
+        decision.verdict,
+        decision.enforced,
+        decision.rule,
+        decision.reason,
+        decision.hint,
+        decision.origin,
+        decision.matched,
+        decision.policy_version,
+        action.content.findings,
+        caused_by,
+        action,
+    )
+
+
+def describe_target(action: Action) -> str:
+    if not isinstance(action, HttpAction):
+        return action.path
+    host = f"[{action.host}]" if ":" in action.host else action.host
+    if action.method == "CONNECT":
+        return f"{host}:{action.port}"
+    is_default_port = (action.scheme, action.port) in (("http", 80), ("https", 443))
+    return f"{action.scheme}://{host}{'' if is_default_port else f':{action.port}'}{action.path}"
