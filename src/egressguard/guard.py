@@ -2,7 +2,6 @@
 
 import copy
 import os
-import re
 import time
 from collections.abc import Iterable
 from functools import cache, partial
@@ -17,10 +16,10 @@ from egressguard.model import (
     Action,
     Decision,
     FileAction,
-    GuardError,
     HttpAction,
     ScanOptions,
     Verdict,
+    check_session_name,
 )
 from egressguard.policy import Policy, decide, load_policy
 from egressguard.sanitise import Sanitiser
@@ -28,7 +27,6 @@ from egressguard.store import Event, Recorder, Store
 from egressguard.store.events import make_event, new_event_id
 
 DEFAULT_SESSION = "default"
-_SESSION_NAME = re.compile(r"[\w.@+-]{1,128}")
 _MAX_FOLDED = 100_000
 _MAX_CAUSES = 10
 _ISSUED, _SEEN = "issued", "seen"
@@ -99,8 +97,7 @@ class Guard:
         self.close()
 
     def _join(self, name: str) -> None:
-        if not _SESSION_NAME.fullmatch(name):
-            raise GuardError("a session's name takes up to 128 letters, digits and . _ - @ +")
+        check_session_name(name)
         self.session = self.store.join_session(name)
         self._folded: set[int] = set()
 

@@ -1,5 +1,6 @@
 """The values that every layer passes around. None of them ever holds a detected value."""
 
+import re
 from enum import StrEnum
 
 from msgspec import Struct
@@ -178,3 +179,8 @@ class Session(Struct, frozen=True):
     name: str
     trace_id: str
     parent_task_id: str | None = None
+
+
+def check_session_name(name: str) -> None:
+    if not re.fullmatch(r"[\w.@+-]{1,128}", name):
+        raise GuardError("a session's name takes up to 128 letters, digits and . _ - @ +")

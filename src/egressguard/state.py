@@ -21,6 +21,12 @@ def home() -> Path:
     return named_home().resolve()
 
 
+def secret_places() -> list[Path]:
+    """All that the agent must never read."""
+    own_keys = filter(None, map(os.environ.get, ("EGRESSGUARD_CA_KEY", "EGRESSGUARD_PROXY_KEY")))
+    return [named_home(), *(Path(name).expanduser() for name in own_keys)]
+
+
 def folder(*names: str) -> Path:
     """A private folder in the state folder (with no names, that folder itself), made on first use."""
     path = home()

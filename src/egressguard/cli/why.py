@@ -17,6 +17,6 @@ from egressguard.store import Store
 @json_option
 def why(event: str | None, session: str | None, as_json: bool) -> None:
     """Explain EVENT, or the last denial: the rule, its file and line, and what would allow it."""
-    if inside.SOCKET_VARIABLE in os.environ:
+    if inside.MARK_VARIABLE in os.environ:
         sys.exit(inside.ask(event or "", as_json))
     click.echo(answer_why(Store.open(), event, session, as_json=as_json))

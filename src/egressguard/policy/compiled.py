@@ -104,7 +104,7 @@ class Policy:
         ]
         self.protected = ProtectedFiles(
             self.workspace,
-            hidden=[state.named_home()],
+            hidden=state.secret_places(),
             read_only=[*fixed, user_file().parent, SYSTEM_FILE.parent, state.RULES],
         )
 

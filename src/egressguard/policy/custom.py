@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from egressguard.model import Decision, Origin, Verdict
 from egressguard.policy.document import PolicyError, Settings
 from egressguard.policy.hosts import HostPattern
-from egressguard.policy.paths import PathList, PathPattern, UrlPattern, Workspace
+from egressguard.policy.paths import PathPattern, UrlPattern, Workspace
 from egressguard.policy.verdicts import Match
 
 
@@ -46,7 +46,7 @@ class HttpRule(Rule):
 
 @dataclass(frozen=True)
 class FileRule(Rule):
-    paths: PathList[None]
+    patterns: tuple[PathPattern, ...]
     #: `read`, `write`, or empty for both.
     operation: str
 
@@ -91,9 +91,7 @@ def _compile(written: Settings, origin: Origin, workspace: Workspace) -> Rule:
     patterns = _parse_paths(written, lambda glob: PathPattern.parse(glob, workspace))
     if not patterns:
         raise _Mistake(origin, 'a file rule needs a `path`; for the whole workspace write "**"')
-    links = workspace if common[1] is Verdict.DENY else None
-    paths = PathList([(pattern, None) for pattern in patterns], links)
-    return FileRule(*common, paths, written.get("policies.match.operation", ""))
+    return FileRule(*common, patterns, written.get("policies.match.operation", ""))
 
 
 def _kind(written: Settings) -> str:

@@ -4,12 +4,13 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 
 from egressguard.model import Decision, FileAction, Operation, Origin, Verdict
 from egressguard.policy.content import summarise
 from egressguard.policy.custom import FileRule
 from egressguard.policy.document import Settings
-from egressguard.policy.paths import PathList, Workspace, is_within
+from egressguard.policy.paths import PathList, PathPattern, Workspace, is_within, links_on_the_way
 from egressguard.policy.verdicts import Match, settle, stricter
 
 DETECTION = "file_policy.sensitive_detection"
@@ -40,18 +41,38 @@ class FileRules:
         workspace: Workspace,
         loans: Sequence[Loan] = (),
     ) -> None:
-        def path_list(source: Settings, name: str, *, restricts: bool = True) -> PathList[Origin]:
-            return PathList(source.entries(f"file_policy.{name}"), workspace if restricts else None)
+        def path_list(
+            entries: Sequence[tuple[PathPattern, Origin]], *, opens: bool = False
+        ) -> PathList[Origin]:
+            def follow(pattern: PathPattern) -> str:
+                is_safe = opens == pattern.negated or self.may_follow(pattern)
+                return workspace.resolve(pattern.base) if is_safe else pattern.base
 
-        self.allow = path_list(settings, "allow", restricts=False)
-        self.restrictions = {name: path_list(settings, name) for name in _RESTRICTIONS}
-        self.rules = rules
+            return PathList(entries, follow)
+
+        self._workspace = workspace
+        opening = [*settings.all("file_policy.allow")]
+        opening += [pattern for rule in rules if rule.verdict is Verdict.ALLOW for pattern in rule.patterns]
+        #: Every pattern that opens something.
+        self.openings: list[PathPattern] = [pattern for pattern in opening if not pattern.negated]
+        self.allow = path_list(settings.entries("file_policy.allow"), opens=True)
+        self.restrictions = {
+            name: path_list(settings.entries(f"file_policy.{name}")) for name in _RESTRICTIONS
+        }
+        self.rules = {
+            rule: path_list(
+                [(pattern, rule.origin) for pattern in rule.patterns], opens=rule.verdict is Verdict.ALLOW
+            )
+            for rule in rules
+        }
+        denying = [paths for rule, paths in self.rules.items() if rule.verdict is Verdict.DENY]
+        #: Every list that can keep a file from being read.
+        self.denials = [paths for paths in (self.restrictions["deny"], *denying) if paths.patterns]
         self.detects: bool = settings.get(f"{DETECTION}.enabled", True)
         self.on_read: str = settings.get(f"{DETECTION}.on_read", "mask")
         self.on_write: str = settings.get(f"{DETECTION}.on_write", "allow")
-        self._hooks = path_list(built_in, "read_only")
+        self._hooks = path_list(built_in.entries("file_policy.read_only"))
         self._settings = settings
-        self._workspace = workspace
         self._loans = loans
         self._judge = lru_cache(maxsize=32_768)(self._judge_uncached)
 
@@ -85,6 +106,17 @@ class FileRules:
         origin = self._settings.nearest_origin(rule)
         return Decision(
             verdict, rule, reason, hint * (value != "allow"), origin, (rule,), action.content.findings
+        )
+
+    def may_follow(self, pattern: PathPattern) -> bool:
+        """Whether no link on the way to a pattern's folder is one that the agent could have made."""
+        writable = [
+            self._workspace.real,
+            *(os.path.realpath(each.base) for each in self.openings if each != pattern),
+        ]
+        links = links_on_the_way(Path(pattern.base))
+        return not is_within(pattern.base, self._workspace.seen) and not any(
+            is_within(link, folder) for link in links for folder in writable
         )
 
     def name(self, path: str) -> str:
@@ -125,8 +157,8 @@ class FileRules:
             hint = "Install hooks from outside, or allow this path with a `kind: file` rule of `priority: 1`."
             matches.append(Match(Decision(Verdict.DENY, "builtin.git_hooks", reason, hint, found[1])))
         access = "read" if operation is Operation.READ else "write"
-        for rule in self.rules:
-            if rule.operation in ("", access) and rule.paths.match(path, is_dir):
+        for rule, paths in self.rules.items():
+            if rule.operation in ("", access) and paths.match(path, is_dir):
                 matches.append(rule.apply(f"{access} access to {self.name(path)}"))
         if opening := self._opening(operation, path, is_dir):
             matches.append(Match(opening))

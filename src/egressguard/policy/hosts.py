@@ -136,6 +136,10 @@ class HostPattern:
         return self.host == "*"
 
     @property
+    def has_any_port(self) -> bool:
+        return self.port == _ANY_PORT
+
+    @property
     def is_literal(self) -> bool:
         return self._wildcard is None and self._network is None
 

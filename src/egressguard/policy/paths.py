@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
@@ -68,10 +68,11 @@ class Workspace:
                 return os.path.normpath(os.path.join(self.seen, os.path.relpath(path, name)))
         return path
 
-    def as_real(self, path: str) -> str:
-        if not is_within(path, self.seen):
-            return path
-        return os.path.normpath(os.path.join(self.real, os.path.relpath(path, self.seen)))
+    def resolve(self, path: str) -> str:
+        """Where a path that the agent names leads through links, again as the agent sees it."""
+        if is_within(path, self.seen):
+            path = os.path.join(self.real, os.path.relpath(path, self.seen))
+        return self.as_seen(os.path.realpath(path))
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,9 +115,9 @@ class PathPattern:
             text, workspace.as_seen(os.path.normpath(base)), tuple(segments), folders_only, glob != text
         )
 
-    def regex(self, base: str | None = None) -> str:
+    def regex(self, base: str) -> str:
         """Matches the start of a path; a folder's path is given with a final slash."""
-        head = re.escape((base or self.base).rstrip("/"))
+        head = re.escape(base.rstrip("/"))
         return head + _segments_regex(self.below) + ("/" if self.folders_only else r"(?:/|\Z)")
 
 
@@ -136,11 +137,14 @@ def _reject_misspellings(glob: str) -> None:
 class PathList[T]:
     """Patterns in order, each with a value. As in gitignore, the last that matches decides."""
 
-    def __init__(self, entries: Sequence[tuple[PathPattern, T]], follow_links_in: Workspace | None = None):
-        """With `follow_links_in`, a pattern that passes through a link also covers the link's target."""
+    def __init__(
+        self, entries: Sequence[tuple[PathPattern, T]], follow: Callable[[PathPattern], str]
+    ) -> None:
+        """`follow` gives a second place that a pattern covers: where its folder leads, through links."""
         self.entries = tuple(entries)
+        self.patterns = [pattern for pattern, _ in entries if not pattern.negated]
         self._compiled = [
-            (re.compile(_regex_with_target(pattern, follow_links_in)), pattern, value)
+            (re.compile("|".join(map(pattern.regex, {pattern.base, follow(pattern)}))), pattern, value)
             for pattern, value in reversed(entries)
         ]
         self._any = re.compile("|".join(regex.pattern for regex, _, _ in self._compiled) or "(?!)")
@@ -152,13 +156,6 @@ class PathList[T]:
                 if regex.match(subject):
                     return None if pattern.negated else (pattern, value)
         return None
-
-
-def _regex_with_target(pattern: PathPattern, workspace: Workspace | None) -> str:
-    if workspace is None or pattern.negated:
-        return pattern.regex()
-    target = workspace.as_seen(os.path.realpath(workspace.as_real(pattern.base)))
-    return pattern.regex() if target == pattern.base else f"{pattern.regex()}|{pattern.regex(target)}"
 
 
 def links_on_the_way(path: Path) -> list[str]:

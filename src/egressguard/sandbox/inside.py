@@ -4,17 +4,18 @@ This file is copied into the sandbox and run by a bare interpreter, so it import
 """
 
 import json
-import os
 import socket
 import sys
 
-SOCKET_VARIABLE = "EGRESSGUARD_WHY_SOCKET"
+MARK_VARIABLE = "EGRESSGUARD_INSIDE"
+#: An abstract name, so it exists only in the sandbox's network namespace.
+WHY_SOCKET = "\0egressguard-why"
 
 
 def ask(event_id: str, as_json: bool) -> int:
     """Print the supervisor's answer about one of this session's denials; returns the exit code."""
     with socket.socket(socket.AF_UNIX) as connection:
-        connection.connect(os.environ[SOCKET_VARIABLE])
+        connection.connect(WHY_SOCKET)
         connection.sendall(json.dumps([event_id, as_json]).encode() + b"\n")
         code, text = json.load(connection.makefile("rb"))
     if text:

@@ -1,0 +1,115 @@
+"""`egressguard explain`"""
+
+import os
+import sys
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+import click
+from msgspec.structs import replace
+
+from egressguard.cli.options import json_option, policy_option, workspace_option
+from egressguard.cli.output import print_json, print_notes
+from egressguard.guard import build_scanner, verify
+from egressguard.model import CLEAN, Action, FileAction, GuardError, HttpAction, Operation, Verdict
+from egressguard.policy import Policy, decide, load_policy
+from egressguard.policy.hosts import normalise_host
+from egressguard.policy.review import trust_notes
+from egressguard.report import decision_rows, outcome, table
+from egressguard.sandbox.layout import plan_layout
+from egressguard.sanitise import Sanitiser
+
+_FILE_OPERATIONS = ("read", "write", "append", "delete")
+_DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
+_CHUNK = 1 << 20
+
+
+@click.command()
+@policy_option
+@workspace_option
+@json_option
+@click.argument("kind", type=click.Choice(["http", *_FILE_OPERATIONS], case_sensitive=False))
+@click.argument("words", nargs=-1, metavar="METHOD URL | PATH")
+def explain(
+    policy_file: Path | None, workspace: Path, as_json: bool, kind: str, words: tuple[str, ...]
+) -> None:
+    """Decide an action without doing or recording it. Exits with 1 if it would be denied.
+
+    \b
+      egressguard explain http POST https://api.github.com/gists
+      egressguard explain write migrations/0001.sql
+    """
+    if len(words) != (2 if kind == "http" else 1):
+        raise click.UsageError(f"`{kind}` takes {'a METHOD and a URL' if kind == 'http' else 'one PATH'}.")
+    policy = load_policy(policy_file, workspace, require_trust=False)
+    verify(policy)
+    print_notes(trust_notes(policy))
+    action: Action
+    if kind == "http":
+        action = _request(policy, *words)
+    else:
+        policy = plan_layout(policy, os.environ).policy
+        action = _file_access(policy, Operation(kind), words[0])
+    decision = decide(policy, action)
+    _, decision = Sanitiser(build_scanner(policy.network_scan).scrub).apply(action, decision)
+    if as_json:
+        print_json(
+            {field: getattr(decision, field) for field in decision.__struct_fields__ if field != "event_id"}
+        )
+    else:
+        click.echo(table(outcome(decision).capitalize(), decision_rows(decision)))
+    sys.exit(decision.verdict is Verdict.DENY)
+
+
+def _request(policy: Policy, method: str, url: str) -> HttpAction:
+    try:
+        parts = urlsplit(url if "://" in url else f"https://{url}")
+        host, port = normalise_host(parts.hostname or ""), parts.port or _DEFAULT_PORTS[parts.scheme]
+    except (ValueError, KeyError):
+        raise GuardError("that is not an HTTP URL; write one like https://example.com/path") from None
+    method = method.upper()
+    query = [piece.partition("=") for piece in parts.query.split("&") if piece]
+    fields = [
+        ("host", host),
+        ("path", parts.path),
+        *((f"query:{name}", value or name) for name, _, value in query),
+    ]
+    action = HttpAction(
+        method,
+        "https" if parts.scheme.endswith("s") and parts.scheme != "ws" else "http",
+        host,
+        port,
+        parts.path or "/",
+        git_service=parse_qs(parts.query).get("service", [""])[-1],
+        has_body=method in ("POST", "PUT", "PATCH") or parts.scheme.startswith("ws"),
+        content=build_scanner(policy.network_scan).scan_fields(
+            [(place, os.fsencode(text)) for place, text in fields]
+        ),
+    )
+    return replace(action, method="CONNECT", scheme="tcp") if policy.is_tunnel(host, port) else action
+
+
+def _file_access(policy: Policy, operation: Operation, name: str) -> FileAction:
+    here, root = os.getcwd(), policy.workspace.real
+    start = here if Path(here).is_relative_to(root) else root
+    path = policy.workspace.as_seen(os.path.normpath(os.path.join(start, os.path.expanduser(name))))
+    # The kernel follows links before the overlay is asked, except to delete the link itself.
+    folder, last = os.path.split(path)
+    path = (
+        os.path.join(os.path.realpath(folder), last)
+        if operation is Operation.DELETE
+        else os.path.realpath(path)
+    )
+    if operation is Operation.WRITE and not os.path.lexists(path):
+        operation = Operation.CREATE
+    action = FileAction(operation, path, is_dir=os.path.isdir(path) or name.endswith("/"))
+    if operation is not Operation.READ or decide(policy, action).blocks or not os.path.isfile(path):
+        return action
+    content = CLEAN
+    if policy.file_scan and os.access(path, os.R_OK):
+        stream = build_scanner(policy.file_scan).stream(place="file", unpack=False)
+        with open(path, "rb") as file:
+            while chunk := file.read(_CHUNK):
+                stream.feed(chunk)
+        content = stream.finish()
+    return replace(action, content=content)

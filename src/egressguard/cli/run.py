@@ -1,0 +1,49 @@
+"""`egressguard run`"""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from egressguard.cli.options import audit_option, policy_option, upstream_ca_option, workspace_option
+from egressguard.cli.output import print_notes
+from egressguard.model import GuardError
+from egressguard.policy import load_policy
+from egressguard.policy.review import tracked_denials
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@policy_option
+@workspace_option
+@audit_option
+@upstream_ca_option
+@click.option("--session", help="The session that events are recorded in [default: a new one].")
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(
+    policy_file: Path | None,
+    workspace: Path,
+    audit: bool,
+    upstream_cas: tuple[Path, ...],
+    session: str | None,
+    command: tuple[str, ...],
+) -> None:
+    """Run COMMAND with its network and files guarded.
+
+    It sees the workspace through the file rules, and the proxy is its only way out. The exit code is the
+    command's, or 125 if the guard could not start.
+
+    \b
+      egressguard run -- claude
+      egressguard run --audit -- bash
+    """
+    if sys.platform != "linux":
+        raise GuardError("`run` needs Linux; `egressguard proxy` guards the network on any system")
+    from egressguard.sandbox.layout import plan_layout
+    from egressguard.sandbox.supervisor import supervise
+
+    layout = plan_layout(load_policy(policy_file, workspace, audit=audit), os.environ)
+    print_notes([*layout.notes, *tracked_denials(layout.policy)])
+    session = session or f"run-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+    sys.exit(supervise(command, layout, session, upstream_cas))

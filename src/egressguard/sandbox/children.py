@@ -1,0 +1,46 @@
+"""The supervisor's child processes. None outlives it."""
+
+import contextlib
+import ctypes
+import os
+import select
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from egressguard import logs
+
+_PR_SET_PDEATHSIG = 1
+_GRACE_SECONDS = 30  # The overlay may have a large write to check and save.
+
+
+@dataclass(frozen=True)
+class Child:
+    name: str
+    pid: int
+    #: Readable once the process has ended.
+    pidfd: int
+
+    def ask_to_end(self, number: int = signal.SIGTERM) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            signal.pidfd_send_signal(self.pidfd, number)
+
+    def join(self) -> None:
+        if not select.select([self.pidfd], [], [], _GRACE_SECONDS)[0]:
+            self.ask_to_end(signal.SIGKILL)
+        os.waitpid(self.pid, 0)
+
+
+def fork(name: str, work: Callable[[], None], on_parent_death: int) -> Child:
+    """Forking saves each child the imports and the policy. Call it before any thread or database exists."""
+    parent = os.getpid()
+    if pid := os.fork():
+        return Child(name, pid, os.pidfd_open(pid))
+    try:
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, on_parent_death)
+        if os.getppid() == parent:
+            work()
+    except BaseException as error:
+        logs.failure(f"{name}_failed", error)
+        os._exit(1)
+    os._exit(0)

@@ -1,0 +1,101 @@
+"""Process 1 of the sandbox: starts the command, relays signals to it and reports what becomes of it.
+
+This file is copied into the sandbox and run by a bare interpreter, so it imports only the standard library.
+The command has a process group of its own, since a shell cannot do job control in a group whose leader is
+outside its namespace. This process stays in the supervisor's group: a signal that reaches it too was sent
+to the whole group, and goes to all of the command's; one that only the supervisor saw goes to the command.
+"""
+
+import contextlib
+import os
+import select
+import signal
+import sys
+import time
+
+RELAYED = (
+    *(signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2),
+    *(signal.SIGALRM, signal.SIGTSTP, signal.SIGWINCH),
+)
+#: Sent by the terminal to a whole group that is not in the foreground.
+TERMINAL_STOPS = (signal.SIGTTIN, signal.SIGTTOU)
+#: Requests from the supervisor, one byte each; any other byte is a signal's number.
+RESUME, RESUME_IN_FOREGROUND = 0, 255
+#: The report that the command is about to start; any other is a wait status.
+STARTED = -1
+_SAME_SIGNAL_SECONDS = 0.1
+
+
+def give_terminal_to(group: int) -> None:
+    with contextlib.suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
+        os.tcsetpgrp(terminal.fileno(), group)
+
+
+def start(command: list[str], ignored: set[int], in_foreground: bool) -> int:
+    if child := os.fork():
+        with contextlib.suppress(OSError):
+            os.setpgid(child, child)
+        return child
+    os.setpgid(0, 0)
+    if in_foreground:
+        give_terminal_to(os.getpid())
+    for number in (*RELAYED, *TERMINAL_STOPS, signal.SIGCHLD, signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_IGN if number in ignored else signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        is_missing = isinstance(error, FileNotFoundError)
+        cause = "command not found inside the sandbox" if is_missing else error.strerror
+        print(f"egressguard: {command[0]!r}: {cause}", file=sys.stderr, flush=True)
+        os._exit(127 if is_missing else 126)
+
+
+def report(control: int, status: int) -> None:
+    os.write(control, status.to_bytes(4, signed=True))
+
+
+def reap(control: int, child: int) -> None:
+    while (ended := os.waitpid(-1, os.WNOHANG | os.WUNTRACED))[0]:
+        if ended[0] == child:
+            report(control, ended[1])
+            if not os.WIFSTOPPED(ended[1]):
+                os._exit(0)
+
+
+def obey(request: int, child: int, group_signals: dict[int, float]) -> None:
+    if request == RESUME_IN_FOREGROUND:
+        give_terminal_to(child)
+    if request in (RESUME, RESUME_IN_FOREGROUND):
+        os.killpg(child, signal.SIGCONT)
+    elif time.monotonic() - group_signals.get(request, 0) > _SAME_SIGNAL_SECONDS:
+        os.kill(child, request)
+
+
+def main(control: int, ignored: set[int], in_foreground: bool, command: list[str]) -> None:
+    os.set_inheritable(control, False)
+    signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.pthread_sigmask(signal.SIG_BLOCK, RELAYED)
+    for number in (*RELAYED, signal.SIGCHLD):
+        signal.signal(number, lambda *_: None)
+    signal.set_wakeup_fd(wake)
+    report(control, STARTED)
+    child = start(command, ignored, in_foreground)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    group_signals: dict[int, float] = {}
+    while True:
+        ready = select.select([signals, control], [], [])[0]
+        with contextlib.suppress(BlockingIOError, ProcessLookupError):
+            for received in os.read(signals, 256).replace(bytes([signal.SIGCHLD]), b""):
+                group_signals[received] = time.monotonic()
+                os.killpg(child, received)
+        reap(control, child)
+        if control in ready:
+            # When the supervisor is gone this ends the namespace, and all in it.
+            request = os.read(control, 1) or os._exit(1)
+            with contextlib.suppress(ProcessLookupError):
+                obey(request[0], child, group_signals)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), set(bytes.fromhex(sys.argv[2])), sys.argv[3] == "foreground", sys.argv[4:])

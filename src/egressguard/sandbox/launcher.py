@@ -1,0 +1,175 @@
+"""The child that makes the namespaces, hands their sockets and mounts out, and becomes bubblewrap."""
+
+import contextlib
+import ctypes
+import json
+import os
+import signal
+import socket
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from egressguard import state
+from egressguard.model import GuardError
+from egressguard.overlay.mounting import mount_device
+from egressguard.sandbox import bubblewrap, init, supplies
+from egressguard.sandbox.layout import Layout
+from egressguard.sandbox.network import Sockets, open_sockets
+from egressguard.sandbox.routes import Routes
+
+_MS_NOSUID_NODEV, _MS_REC_SLAVE = 0x6, 0x84000
+_APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
+_MAX_MESSAGE = 65536
+
+
+@dataclass(frozen=True)
+class Launch:
+    command: Sequence[str]
+    layout: Layout
+    routes: Routes
+    #: Where the command starts.
+    folder: str
+    bubblewrap: str
+    syscall_filter: Path
+    ca_bundle: bytes
+    ignored_signals: bytes
+    in_foreground: bool
+
+    @property
+    def overlay_roots(self) -> list[str]:
+        """The folder that each overlay serves; one that opens a single file serves the folder around it."""
+        return [path if os.path.isdir(path) else os.path.dirname(path) for path in self.layout.overlaid]
+
+
+def launch(plan: Launch, handover: socket.socket, control: socket.socket) -> None:
+    """Never returns, unless with an error that the supervisor has been told about."""
+    # The terminal's signals reach bubblewrap too, and it would end the sandbox on any of them.
+    for number in (*init.RELAYED, *init.TERMINAL_STOPS):
+        signal.signal(number, signal.SIG_IGN)
+    staging = state.folder("staging")
+    try:
+        sockets, devices = _enter(plan, staging)
+    except GuardError as error:
+        handover.send(json.dumps(str(error)).encode())
+        return
+    for kind, descriptor in [("mount", device) for device in devices] + [
+        ("socket", s.fileno()) for s in sockets.all()
+    ]:
+        socket.send_fds(handover, [json.dumps([kind]).encode()], [descriptor])
+    handover.send(b"null")
+    for device in devices:
+        os.close(device)
+
+    overlays = {}
+    for index, (path, root) in enumerate(zip(plan.layout.overlaid, plan.overlay_roots, strict=True)):
+        overlays[path] = os.path.normpath(staging / f"overlay{index}" / os.path.relpath(path, root))
+    supplied = _stage(supplies.supplied_files(plan.layout, plan.ca_bundle), staging)
+    covered = supplies.covered_paths(plan.layout)
+    environment = supplies.command_environment(
+        plan.layout, os.environ, sockets.proxy.getsockname()[1], plan.folder
+    )
+    if not (go := handover.recv(_MAX_MESSAGE)):
+        return
+    private_home = json.loads(go)
+    for staged in overlays.values():
+        os.stat(staged)  # Until then the kernel does not know who owns the root, and refuses to create in it.
+    seccomp = os.open(plan.syscall_filter, os.O_RDONLY)
+    for descriptor in (seccomp, control.fileno()):
+        os.set_inheritable(descriptor, True)
+    arguments = [
+        plan.bubblewrap,
+        *bubblewrap.isolation_options(seccomp, plan.folder),
+        *bubblewrap.mount_options(
+            plan.layout, private_home and Path(private_home), overlays, supplied, covered
+        ),
+        *(
+            "--",
+            supplies.PYTHON,
+            "-I",
+            "-S",
+            supplies.INIT,
+            str(control.fileno()),
+            plan.ignored_signals.hex(),
+        ),
+        "foreground" if plan.in_foreground else "background",
+        *plan.command,
+    ]
+    os.execve(plan.bubblewrap, arguments, environment)
+
+
+def receive(handover: socket.socket) -> tuple[Sockets, list[int]]:
+    """The supervisor's side: the namespace's sockets, and a FUSE device for each overlay."""
+    received: dict[str, list[int]] = {"socket": [], "mount": []}
+    while True:
+        message, descriptors, _, _ = socket.recv_fds(handover, _MAX_MESSAGE, 1)
+        content = json.loads(message or b'"the sandbox could not be prepared"')
+        if content is None:
+            return Sockets.adopt(received["socket"]), received["mount"]
+        if isinstance(content, str):
+            raise GuardError(content)
+        os.set_inheritable(descriptors[0], False)
+        received[content[0]] += descriptors
+
+
+def release(handover: socket.socket, private_home: Path | None) -> None:
+    """The supervisor's word that the guards are there, and the command may start."""
+    handover.send(json.dumps(private_home and str(private_home)).encode())
+
+
+def _enter(plan: Launch, staging: Path) -> tuple[Sockets, list[int]]:
+    user, group = os.getuid(), os.getgid()
+    with _explained("cannot make the sandbox's namespaces", _namespace_advice()):
+        os.unshare(os.CLONE_NEWUSER | os.CLONE_NEWNS | os.CLONE_NEWNET)
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+        Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+        _mount(b"none", b"/", None, _MS_REC_SLAVE)
+        # Only this namespace sees it, so runs share the one folder and leave nothing behind.
+        _mount(b"tmpfs", bytes(staging), b"tmpfs", _MS_NOSUID_NODEV)
+        sockets = open_sockets(plan.routes)
+    devices = []
+    advice = "It needs /dev/fuse, open to you: `sudo modprobe fuse`, or `--device /dev/fuse` for a container."
+    with _explained("cannot mount the overlay", advice):
+        for index in range(len(plan.layout.overlaid)):
+            (staging / f"overlay{index}").mkdir()
+            devices.append(mount_device(str(staging / f"overlay{index}")))
+    return sockets, devices
+
+
+def _stage(files: dict[str, bytes], staging: Path) -> dict[str, str]:
+    """Writes the files and says what to bind where. Those of the runtime folder go in as one."""
+    binds = {supplies.RUNTIME: f"{staging}{supplies.RUNTIME}"}
+    for path, content in files.items():
+        staged = Path(f"{staging}{path}")
+        staged.parent.mkdir(parents=True, exist_ok=True)
+        staged.write_bytes(content)
+        staged.chmod(0o755 if content.startswith(b"#!") else 0o644)
+        if not path.startswith(supplies.RUNTIME):
+            binds[path] = str(staged)
+    return binds
+
+
+def _mount(source: bytes, target: bytes, kind: bytes | None, flags: int) -> None:
+    if ctypes.CDLL(None, use_errno=True).mount(source, target, kind, ctypes.c_ulong(flags), None):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+@contextlib.contextmanager
+def _explained(problem: str, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise GuardError(f"{problem}: {error.strerror}. {advice}") from None
+
+
+def _namespace_advice() -> str:
+    if _APPARMOR_SWITCH.exists() and _APPARMOR_SWITCH.read_text().strip() == "1":
+        return (
+            "AppArmor restricts user namespaces here, as on Ubuntu 24.04. "
+            "Lift that with `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`."
+        )
+    return (
+        "Unprivileged user namespaces seem to be switched off. Raise `user.max_user_namespaces` with sysctl "
+        "(on Debian, also set `kernel.unprivileged_userns_clone=1`); in a container, allow `unshare`."
+    )

@@ -1,0 +1,161 @@
+"""Plans which of the host's files exist inside `run`, and through what."""
+
+import dataclasses
+import fnmatch
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from egressguard import git, state
+from egressguard.model import GuardError
+from egressguard.policy import Policy
+from egressguard.policy.files import Loan
+from egressguard.policy.paths import PathPattern, is_within, links_on_the_way
+from egressguard.sandbox.toolchains import SYSTEM_FOLDERS, find_toolchains
+
+#: The sandbox has its own of each.
+PRIVATE_FOLDERS = ("/proc", "/dev", "/run", "/tmp", "/var/tmp")
+_KERNEL_FOLDERS = ("/proc", "/dev", "/sys")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """All paths are real ones, the same inside and out."""
+
+    #: The policy, told about the folders that are lent.
+    policy: Policy
+    home: str
+    #: Files and folders that are bound read-only, with no check.
+    lent: list[str]
+    #: Files and folders that are served through the overlay; the workspace is one or lies in one.
+    overlaid: list[str]
+    #: Symbolic links that lead to any of those, by their place.
+    links: dict[str, str]
+    #: What the user should know before the start.
+    notes: list[str]
+
+    @property
+    def has_private_home(self) -> bool:
+        return not any(is_within(self.home, path) for path in self.overlaid)
+
+    def is_lent(self, path: str) -> bool:
+        return _inside_any(path, self.lent) and not _inside_any(path, self.overlaid)
+
+
+def plan_layout(policy: Policy, environment: Mapping[str, str]) -> Layout:
+    workspace = policy.workspace.real
+    named_home = os.path.expanduser("~")
+    home = os.path.realpath(named_home)
+    if workspace == "/" or _inside_any(workspace, [*_KERNEL_FOLDERS, str(state.home())]):
+        raise GuardError(
+            f"{workspace} cannot be a workspace; start in a project's folder, or pass --workspace"
+        )
+
+    tools = [*SYSTEM_FOLDERS, sys.base_prefix, *find_toolchains(environment, named_home, workspace)]
+    tools = [path for path in dict.fromkeys(tools) if path and _may_lend(path, home, workspace)]
+    lent = _outermost(map(os.path.realpath, tools))
+    loans = [Loan(path, False, "a system folder or tool chain") for path in lent]
+    repository = _shared_git_folder(workspace)
+    loans += [Loan(path, True, "the git folder of this worktree") for path in repository]
+
+    notes: list[str] = []
+    opened = list(_opened(policy, home, notes))
+    overlaid = _outermost(
+        [workspace, *repository, *map(os.path.realpath, opened), *_restricted(policy, lent)]
+    )
+    if is_within(home, workspace):
+        notes.append("the workspace holds your home folder, so the command can reach all that is in it")
+    links = {
+        link: os.readlink(link)
+        for path in (named_home, *tools, *opened)
+        for link in links_on_the_way(Path(path))
+    }
+    return Layout(
+        Policy(dataclasses.replace(policy.inputs, loans=loans)),
+        home,
+        [path for path in lent if not _inside_any(path, overlaid)],
+        overlaid,
+        {link: target for link, target in links.items() if not _inside_any(link, lent + overlaid)},
+        notes,
+    )
+
+
+def _may_lend(path: str, home: str, workspace: str) -> bool:
+    real = os.path.realpath(path)
+    if not os.path.exists(real) or is_within(home, real) or real in PRIVATE_FOLDERS:
+        return False
+    if _inside_any(real, ["/proc", "/dev", str(state.home())]):
+        return False
+    return not any(is_within(link, workspace) for link in links_on_the_way(Path(path)))
+
+
+def _shared_git_folder(workspace: str) -> list[str]:
+    """A linked worktree or a submodule keeps its history elsewhere."""
+    pointer = os.path.join(workspace, ".git")
+    if not os.path.isfile(pointer):
+        return []
+    answer = git.ask(workspace, "rev-parse", "--path-format=absolute", "--git-dir", "--git-common-dir")
+    if answer is None or len(folders := os.fsdecode(answer).splitlines()) != 2:
+        return []
+    own, shared = map(os.path.realpath, folders)
+    # The agent can rewrite the pointer, so it counts only if the other end points back.
+    try:
+        way_back = os.path.dirname(Path(own, "gitdir").read_text().strip())
+    except OSError:
+        way_back = os.fsdecode(git.ask(own, "config", "core.worktree") or b"/").strip()
+    is_mutual = os.path.realpath(os.path.join(own, way_back)) == workspace
+    belongs = shared in (own, os.path.dirname(os.path.dirname(own))) and not is_within(own, workspace)
+    return [shared] if is_mutual and belongs else []
+
+
+def _opened(policy: Policy, home: str, notes: list[str]) -> Iterator[str]:
+    """The files and folders outside the workspace that the policy opens."""
+    files = policy.main.files
+    for pattern in files.openings:
+        if is_within(pattern.base, policy.workspace.seen):
+            continue
+        if not os.path.exists(pattern.base):
+            notes.append(f'{pattern.base} does not exist, so "{pattern.text}" opens nothing in this run')
+        elif not files.may_follow(pattern):
+            notes.append(
+                f'"{pattern.text}" leads through a link that the agent can change, so it opens nothing'
+            )
+        else:
+            yield from (path for path in _roots(pattern, home) if not _inside_any(path, _KERNEL_FOLDERS))
+
+
+def _roots(pattern: PathPattern, home: str) -> list[str]:
+    """Its folder, unless that would put all of the home folder on show for the sake of a part."""
+    if pattern.base != "/" and not (pattern.below and is_within(home, os.path.realpath(pattern.base))):
+        return [pattern.base]
+    names = fnmatch.filter(os.listdir(pattern.base), pattern.below[0] if pattern.below else "*")
+    paths = [os.path.join(pattern.base, name) for name in names]
+    return [path for path in paths if path not in PRIVATE_FOLDERS and not os.path.islink(path)]
+
+
+def _restricted(policy: Policy, lent: list[str]) -> Iterator[str]:
+    """The parts of the lent folders that a rule denies; they need the overlay to enforce it."""
+    for layer in policy.layers:
+        for pattern in (pattern for each in layer.files.denials for pattern in each.patterns):
+            base = os.path.realpath(pattern.base)
+            while not os.path.exists(base):
+                base = os.path.dirname(base)
+            for folder in lent:
+                if is_within(base, folder):
+                    yield base
+                elif is_within(folder, pattern.base) and folder not in _KERNEL_FOLDERS:
+                    yield folder
+
+
+def _inside_any(path: str, folders: Iterable[str]) -> bool:
+    return any(is_within(path, folder) for folder in folders)
+
+
+def _outermost(paths: Iterable[str]) -> list[str]:
+    kept: list[str] = []
+    for path in sorted(set(paths), key=len):
+        if not _inside_any(path, kept):
+            kept.append(path)
+    return kept

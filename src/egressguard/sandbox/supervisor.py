@@ -1,0 +1,165 @@
+"""Runs one command behind a proxy process and an overlay process, and ends them all together."""
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from egressguard import logs, state
+from egressguard.detect import redact
+from egressguard.guard import Guard, verify
+from egressguard.model import GuardError, Verdict
+from egressguard.net.authority import ca_bundle
+from egressguard.net.listener import Listener
+from egressguard.overlay.mounting import Mount
+from egressguard.policy.paths import is_within
+from egressguard.report import summary
+from egressguard.sandbox import children, job, launcher
+from egressguard.sandbox.bubblewrap import find_bubblewrap
+from egressguard.sandbox.frontdesk import FrontDesk
+from egressguard.sandbox.home import prepare_home
+from egressguard.sandbox.layout import Layout
+from egressguard.sandbox.network import Sockets
+from egressguard.sandbox.routes import Routes, plan_routes
+from egressguard.sandbox.syscalls import syscall_filter
+
+_MAX_LOG_BYTES = 5_000_000
+
+type Serve = Callable[[Guard], None]
+
+
+def supervise(command: Sequence[str], layout: Layout, session: str, upstream_cas: Sequence[Path]) -> int:
+    """Returns the exit code. Raises GuardError if a guard cannot start, or dies."""
+    verify(layout.policy)
+    plan = _plan(command, layout)
+    with contextlib.ExitStack() as cleanup:
+        handover, their_handover = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        control, their_control = socket.socketpair()
+        with their_handover, their_control:
+            work = partial(launcher.launch, plan, their_handover, their_control)
+            sandbox = children.fork("sandbox", work, signal.SIGKILL)
+        guards: list[children.Child] = []
+        cleanup.callback(_end, sandbox, guards)
+        sockets, devices = launcher.receive(handover)
+
+        # The guards import while we check that a Guard can be had at all, and build theirs after that.
+        checked, checking = os.pipe()
+        start = partial(_start_guard, layout, session, checked, checking)
+        guards.append(start("overlay", partial(_load_overlay, plan, devices)))
+        for device in devices:
+            os.close(device)
+        guards.append(start("proxy", partial(_load_proxy, sockets, plan.routes, upstream_cas)))
+        guard = cleanup.enter_context(Guard(layout.policy, session=session))
+        logs.configure(cleanup.enter_context(_log_file().open("a")), guard.scrub)
+        earlier = guard.store.last_sequence()
+        os.close(checking)
+
+        desk = FrontDesk(guard, sockets, plan.routes)
+        home = _private_home(layout, guard)
+        running = job.Job(control, has_terminal=plan.in_foreground)
+        launcher.release(handover, home)
+        status = running.wait({child.pidfd: f"{child.name} (its log is {_log_file()})" for child in guards})
+        desk.note_refusals()
+    stopped = guard.store.events(after=earlier, session=session, verdicts=[Verdict.DENY, Verdict.REDACT])
+    if text := summary((event for _, event in stopped), session):
+        with contextlib.suppress(OSError):
+            print(text, file=sys.stderr, flush=True)
+    return running.end_as(status)
+
+
+def _plan(command: Sequence[str], layout: Layout) -> launcher.Launch:
+    workspace, here = layout.policy.workspace.real, os.getcwd()
+    return launcher.Launch(
+        command,
+        layout,
+        plan_routes(layout.policy),
+        here if is_within(here, workspace) else workspace,
+        find_bubblewrap(),
+        syscall_filter(),
+        ca_bundle().read_bytes(),
+        job.ignored_signals(),
+        job.starts_in_foreground(),
+    )
+
+
+def _private_home(layout: Layout, guard: Guard) -> Path | None:
+    def mask(content: bytes) -> bytes:
+        scanner = guard.file_scanner
+        return redact(content, scanner.scan(content, unpack=False).findings) if scanner else content
+
+    if not layout.has_private_home:
+        return None
+    covered = [
+        path for path in (*layout.lent, *layout.overlaid, *layout.links) if is_within(path, layout.home)
+    ]
+    try:
+        return prepare_home(layout.policy.workspace.real, layout.home, covered, mask)
+    except OSError as error:
+        raise GuardError(f"cannot prepare the private home: {error.filename}: {error.strerror}") from None
+
+
+def _start_guard(
+    layout: Layout, session: str, checked: int, checking: int, name: str, load: Callable[[], Serve]
+) -> children.Child:
+    def work() -> None:
+        os.close(checking)
+        # Out of the terminal's reach: Ctrl-C and Ctrl-Z are for the command alone.
+        os.setsid()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        with _detached_streams():
+            serve = load()
+            os.read(checked, 1)
+            with Guard(layout.policy, session=session) as guard:
+                logs.configure(sys.stderr, guard.scrub)
+                serve(guard)
+
+    return children.fork(name, work, signal.SIGTERM)
+
+
+@contextlib.contextmanager
+def _detached_streams() -> Iterator[None]:
+    with open(os.devnull, "r+b") as nothing, _log_file().open("ab") as log:
+        for stream, descriptor in ((nothing, 0), (nothing, 1), (log, 2)):
+            os.dup2(stream.fileno(), descriptor)
+    try:
+        yield
+    except GuardError as error:
+        logs.warning("cannot_start", reason=str(error))
+
+
+def _log_file() -> Path:
+    path = state.folder("logs") / "run.log"
+    if not path.exists() or path.stat().st_size > _MAX_LOG_BYTES:
+        state.write_private(path, b"")
+    return path
+
+
+def _load_overlay(plan: launcher.Launch, devices: Sequence[int]) -> Serve:
+    from egressguard.overlay.server import serve
+
+    owner = (os.getuid(), os.getgid())
+    mounts = [
+        Mount(device, os.open(root, os.O_RDONLY | os.O_DIRECTORY), root, owner)
+        for device, root in zip(devices, plan.overlay_roots, strict=True)
+    ]
+    return lambda guard: serve(guard, mounts)
+
+
+def _load_proxy(sockets: Sockets, routes: Routes, upstream_cas: Sequence[Path]) -> Serve:
+    from egressguard.net.server import serve
+
+    listeners = [Listener(sock, lambda dialled: routes.destinations[dialled[:2]]) for sock in sockets.routed]
+    return lambda guard: serve(guard, [Listener(sockets.proxy), *listeners], upstream_cas=upstream_cas)
+
+
+def _end(sandbox: children.Child, guards: Sequence[children.Child]) -> None:
+    """The command goes first, so that it never runs without its guards."""
+    sandbox.ask_to_end(signal.SIGKILL)
+    for child in guards:
+        child.ask_to_end()
+    for child in (sandbox, *guards):
+        child.join()

@@ -1,0 +1,167 @@
+"""What `run` itself puts into the sandbox: a few files, and the command's environment."""
+
+import contextlib
+import glob
+import grp
+import os
+import pwd
+import socket
+import stat
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from egressguard import state
+from egressguard.model import FileAction, Operation
+from egressguard.net.clients import client_environment
+from egressguard.policy import decide
+from egressguard.policy.paths import is_within
+from egressguard.sandbox import inside
+from egressguard.sandbox.home import without_logins
+from egressguard.sandbox.layout import Layout
+from egressguard.sandbox.toolchains import SETTINGS_GLOBS
+
+RUNTIME = "/run/egressguard"
+BUNDLE = f"{RUNTIME}/ca-bundle.pem"
+INIT = f"{RUNTIME}/init.py"
+PYTHON = os.path.realpath(sys.executable)
+_SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/cert.pem",
+)
+# Common programs do not start without these, so they outlast a rule on all of /etc.
+_NEEDED_FROM_ETC = ("/etc/ld.so.cache", "/etc/localtime", "/etc/ssl/openssl.cnf")
+# They name a socket or a folder of the host, which is not there inside.
+_HOST_ONLY_VARIABLES = (
+    *("SSH_AUTH_SOCK", "SSH_AGENT_PID", "SSH_ASKPASS", "GIT_ASKPASS", "GPG_AGENT_INFO", "DOCKER_HOST"),
+    *("DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR", "TMUX"),
+    *("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "OLDPWD"),
+)
+_WRITTEN_FOLDER_VARIABLES = (
+    *("TMPDIR", "TMP", "TEMP", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "CARGO_HOME"),
+    *("UV_CACHE_DIR", "PIP_CACHE_DIR", "npm_config_cache", "GOPATH", "GOCACHE", "GOMODCACHE", "HF_HOME"),
+)
+
+
+def supplied_files(layout: Layout, bundle: bytes) -> dict[str, bytes]:
+    """Content by path. Those that start with `#!` are made executable."""
+    script = f"#!/bin/sh\nexec '{PYTHON}' -I -S {RUNTIME}/inside.py \"$@\"\n"
+    files = {
+        BUNDLE: bundle,
+        INIT: Path(__file__).with_name("init.py").read_bytes(),
+        f"{RUNTIME}/inside.py": Path(inside.__file__).read_bytes(),
+        f"{RUNTIME}/bin/egressguard": os.fsencode(script),
+    }
+    replacements = dict.fromkeys(_SYSTEM_BUNDLES, bundle) | {
+        "/etc/resolv.conf": b"nameserver 127.0.0.1\n",
+        "/etc/hosts": f"127.0.0.1 localhost {socket.gethostname()}\n::1 localhost ip6-localhost\n".encode(),
+        "/etc/nsswitch.conf": b"passwd: files\ngroup: files\nhosts: files dns\n",
+        **_accounts(layout),
+        **_past_a_denied_etc(layout),
+        **_toolchain_settings(layout),
+    }
+    return files | {
+        os.path.realpath(path): content for path, content in replacements.items() if os.path.exists(path)
+    }
+
+
+def _accounts(layout: Layout) -> dict[str, bytes]:
+    """Only the user exists inside; their entry may have come from a directory service."""
+    files = {}
+    with contextlib.suppress(KeyError):
+        user = pwd.getpwuid(os.getuid())
+        fields = (
+            user.pw_name,
+            "x",
+            user.pw_uid,
+            user.pw_gid,
+            user.pw_gecos,
+            os.path.expanduser("~"),
+            user.pw_shell,
+        )
+        files["/etc/passwd"] = ":".join(map(str, fields)) + "\nnobody:x:65534:65534::/:/bin/false\n"
+        files["/etc/group"] = f"{grp.getgrgid(os.getgid()).gr_name}:x:{os.getgid()}:\nnogroup:x:65534:\n"
+    named = {
+        pattern.base
+        for layer in layout.policy.layers
+        for each in layer.files.denials
+        for pattern in each.patterns
+    }
+    return {path: os.fsencode(text) for path, text in files.items() if path not in named}
+
+
+def _past_a_denied_etc(layout: Layout) -> dict[str, bytes]:
+    if layout.is_lent("/etc"):
+        return {}
+    files = {path: Path(path).read_bytes() for path in _NEEDED_FROM_ETC if os.access(path, os.R_OK)}
+    # Git stops at a system configuration that it may not read.
+    is_denied = decide(layout.policy, FileAction(Operation.READ, "/etc/gitconfig")).blocks
+    return files | ({"/etc/gitconfig": b""} if is_denied else {})
+
+
+def _toolchain_settings(layout: Layout) -> dict[str, bytes]:
+    files = {}
+    for folder in layout.lent:
+        for pattern in SETTINGS_GLOBS:
+            for path in glob.glob(os.path.join(glob.escape(folder), pattern)):
+                if layout.is_lent(os.path.realpath(path)) and os.access(path, os.R_OK):
+                    content = Path(path).read_bytes()
+                    if (cleaned := without_logins(content)) != content:
+                        files[path] = cleaned
+    return files
+
+
+def covered_paths(layout: Layout) -> list[str]:
+    """What lies in a lent folder and must stay out of reach all the same."""
+    paths = [*map(os.path.realpath, state.secret_places()), *_host_sockets()]
+    if os.getuid() == 0:
+        paths += _private_files("/etc")
+    kept: list[str] = []
+    for path in sorted(set(paths)):
+        if (
+            layout.is_lent(path)
+            and os.path.exists(path)
+            and not any(is_within(path, other) for other in kept)
+        ):
+            kept.append(path)
+    return kept
+
+
+def _host_sockets() -> Iterator[str]:
+    """A read-only mount does not stop a connection to a socket in it."""
+    for row in Path("/proc/net/unix").read_bytes().splitlines()[1:]:
+        fields = row.split(None, 7)
+        if fields[-1].startswith(b"/"):
+            yield os.path.realpath(os.fsdecode(fields[-1]))
+
+
+def _private_files(folder: str) -> Iterator[str]:
+    """Root owns /etc/shadow and the host's keys, and is the same user inside."""
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_symlink():
+                continue
+            if not entry.stat().st_mode & stat.S_IROTH:
+                yield entry.path
+            elif entry.is_dir():
+                yield from _private_files(entry.path)
+
+
+def command_environment(
+    layout: Layout, host: Mapping[str, str], proxy_port: int, folder: str
+) -> dict[str, str]:
+    def is_kept(name: str, value: str) -> bool:
+        if name in _WRITTEN_FOLDER_VARIABLES:
+            return any(is_within(os.path.realpath(value), path) for path in layout.overlaid)
+        return name not in _HOST_ONLY_VARIABLES and not name.startswith("EGRESSGUARD_")
+
+    own_loopback = f"localhost,127.0.0.1,::1,0.0.0.0,.localhost,{socket.gethostname()}"
+    environment = {name: value for name, value in host.items() if is_kept(name, value)}
+    return environment | {
+        **client_environment(f"http://127.0.0.1:{proxy_port}", BUNDLE, no_proxy=own_loopback),
+        "HOME": os.path.expanduser("~"),
+        "PWD": folder,
+        "PATH": f"{RUNTIME}/bin:{host.get('PATH', os.defpath)}",
+        inside.MARK_VARIABLE: "1",
+    }
