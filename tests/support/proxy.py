@@ -45,16 +45,20 @@ def mitmdump_command(policy, *arguments, addon=ADDON):
 
 
 class Proxy:
-    """A running proxy that trusts the test CA. Without `home` it uses the test's state folder."""
+    """A running proxy that trusts the test CA.
 
-    def __init__(self, policy, *arguments, command=None, home=None, environment=()):
+    Without `home` it uses the test's state folder. `patch` is Python that runs in its process first.
+    """
+
+    def __init__(self, policy, *arguments, command=None, home=None, environment=(), patch=""):
         inherited = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
         self.environment = inherited | dict(environment) | ({"EGRESSGUARD_HOME": str(home)} if home else {})
         self.ca = Path(self.environment["EGRESSGUARD_HOME"], "ca.pem")
         options = ["--policy", policy, "--listen", "127.0.0.1:0", "--upstream-ca", ca_file(), *arguments]
+        patched = [sys.executable, "-c", f"{patch}\nfrom egressguard.cli import main\nmain()"]
         self._log = tempfile.TemporaryFile("ab+")  # noqa: SIM115
         self.process = subprocess.Popen(
-            command or [EGRESSGUARD, "proxy", *map(str, options)],
+            command or [*(patched if patch else [EGRESSGUARD]), "proxy", *map(str, options)],
             env=self.environment,
             cwd=Path(policy).parent,
             stdin=subprocess.DEVNULL,
@@ -113,6 +117,14 @@ class Proxy:
             sock = context.wrap_socket(sock, server_hostname=sni)
         return sock
 
+    def memory(self, field="VmHWM"):
+        """Its peak resident size in MB, or another field of its status."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition(f"{field}:")[2].split()[0]) / 1024
+
+    def descriptors(self):
+        return len(os.listdir(f"/proc/{self.process.pid}/fd"))
+
     def stop(self):
         """Send SIGTERM, and return the exit code."""
         self.process.terminate()
@@ -135,3 +147,16 @@ def read_response(sock, method="GET"):
     response.begin()
     response.content = response.read()
     return response
+
+
+def read_to_end(sock):
+    return b"".join(iter(lambda: sock.recv(65536), b""))
+
+
+def denial(response):
+    """The error in a `requests` response, which must be the proxy's denial."""
+    assert response.status_code == 403, response.text
+    error = response.json()["error"]
+    assert error["type"] == "egressguard_denied"
+    assert error["event_id"] == response.headers["X-EgressGuard-Event"]
+    return error

@@ -5,6 +5,7 @@ import shlex
 import click
 
 from egressguard.cli.output import print_notes
+from egressguard.model import check_session_name
 from egressguard.net.authority import ca_bundle
 from egressguard.net.clients import client_environment
 from egressguard.net.credentials import Credentials, Login
@@ -63,8 +64,8 @@ def env(
     if session is not None and replicas is not None:
         raise click.UsageError("--session and --replicas exclude each other.")
     name = session if replicas is None else replicas
-    if name is not None and not (name and name.isprintable() and ":" not in name):
-        raise click.UsageError("a session's name must be printable text with no colon.")
+    if name is not None:
+        check_session_name(name)
     docker = style == "docker"
     bundle = ca_bundle()
     ca_path = ca_path or (_CONTAINER_BUNDLE if docker else str(bundle))

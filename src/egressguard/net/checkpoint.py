@@ -70,8 +70,8 @@ class Checkpoint:
 
     def _denied(self, decision: Decision) -> Denied:
         if self._log_denials:
-            session = self.guard.session.name
-            logs.info("denied", event_id=decision.event_id, session=session, rule=decision.rule)
+            facts = {"rule": decision.rule, "reason": decision.reason, "event_id": decision.event_id}
+            logs.info("denied", session=self.guard.session.name, **facts)
         return Denied(decision)
 
 

@@ -25,6 +25,7 @@ from egressguard.net.tls import Impersonator, Trust
 from egressguard.net.tunnel import connect_action, tunnel
 from egressguard.net.upstream import Upstreams
 from egressguard.net.wire import Disconnected, Wire
+from egressguard.policy.hosts import WEB_PORTS
 
 #: For a TLS handshake, and for a request's head once it has begun.
 HEAD_SECONDS = 30
@@ -36,8 +37,8 @@ _SILENCE_SECONDS = 2
 
 _TLS_HANDSHAKE = b"\x16"
 _HTTP2_PREFACE = b"PRI *"
-_HTTP1_START = re.compile(rb"[A-Za-z-]+ [/*h]")
-_UNDECIDED = re.compile(rb"[A-Za-z-]{0,32} ?")
+_HTTP1_START = re.compile(rb"[\w-]+ [/*h]")
+_UNDECIDED = re.compile(rb"[\w-]{0,64} ?")
 
 
 class Shared(NamedTuple):
@@ -102,7 +103,7 @@ class Connection:
         return None
 
     async def _greeting(self, destination: Destination) -> bytes:
-        """The client's first bytes; none if it waits for a server that it may reach unread."""
+        """The client's first bytes; none if it is waiting for the server to speak."""
         try:
             async with asyncio.timeout(_SILENCE_SECONDS):
                 return await self._peek()
@@ -115,8 +116,9 @@ class Connection:
             async with asyncio.timeout(HEAD_SECONDS):
                 return await self._peek()
         except TimeoutError:
-            self._screen(destination)
-            raise
+            if destination.port in WEB_PORTS:
+                raise  # Only a connection that was opened ahead of need.
+            return b""
 
     async def _peek(self) -> bytes:
         """Enough of what the client sends to tell its protocol. All of it stays to be read."""

@@ -110,7 +110,8 @@ class Outbound:
         else:
             version = b"HTTP/1.0" if data.http_version == b"HTTP/1.0" else b"HTTP/1.1"
             headers = [(b"Host", authority), *self._http1_headers(), *(proxy_headers or ())]
-            authority = b"" if proxy_headers is None else self.destination.authority.encode()
+            url_host = self.destination.authority.removesuffix(":80").encode()
+            authority = b"" if proxy_headers is None else url_host
         scheme = b"https" if self.tls else b"http"
         return Request(
             "", 0, data.method, scheme, authority, data.path, version, Headers(headers), None, None, 0, None

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import re
 import time
 from functools import lru_cache
 
@@ -16,6 +17,7 @@ from egressguard.net.listener import Service
 #: After this long without a request, an address is taken to belong to a new replica.
 REPLICA_IDLE_SECONDS = 30 * 60
 _CACHED_SESSIONS = 1024
+_GROUP_LENGTH = 50  # Leaves room in a session's name for an IPv6 address and a time.
 
 
 class Sessions:
@@ -66,6 +68,6 @@ def replica_session(group: str, peer: str) -> str:
         with contextlib.suppress(FileNotFoundError):
             if now - other.stat().st_mtime >= REPLICA_IDLE_SECONDS:
                 other.unlink()
-    name = f"{group}-{peer.replace(':', '-')}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}"
+    name = f"{group[:_GROUP_LENGTH]}-{re.sub('[:%]', '-', peer)}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}"
     state.write_private(path, name.encode(), replace=False)
     return path.read_text()
