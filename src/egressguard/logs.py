@@ -1,5 +1,6 @@
 """JSON logs. An exception is logged by its type and place, since its text may quote what was scanned."""
 
+import contextlib
 import logging
 import sys
 import traceback
@@ -15,21 +16,20 @@ def configure(stream: TextIO, scrub: Callable[[str], str]) -> None:
     """Send our lines, and the warnings of libraries that use `logging`, to `stream`."""
     global _stream
     _stream = stream
-    _logger.cache_clear()
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryHandler(scrub)], force=True)
 
 
 def info(event: str, **fields: object) -> None:
-    _logger().info(event, **fields)
+    _write("info", event, **fields)
 
 
 def warning(event: str, **fields: object) -> None:
-    _logger().warning(event, **fields)
+    _write("warning", event, **fields)
 
 
 def failure(event: str, error: BaseException) -> None:
     frames = [f"{frame.filename}:{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)]
-    _logger().error(event, error=describe(error), frames=frames)
+    _write("error", event, error=describe(error), frames=frames)
 
 
 def describe(error: BaseException) -> str:
@@ -43,12 +43,18 @@ def describe(error: BaseException) -> str:
     return f"{text} at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else text
 
 
+def _write(level: str, event: str, /, **fields: object) -> None:
+    # A full disk or a closed pipe must not turn the report of a denial into a crash.
+    with contextlib.suppress(OSError, ValueError):
+        getattr(_logger(_stream or sys.stderr), level)(event, **fields)
+
+
 @cache
-def _logger() -> Any:
+def _logger(stream: TextIO) -> Any:
     import structlog  # Takes 0.15 s, and a quiet run never logs.
 
     return structlog.wrap_logger(
-        structlog.WriteLogger(_stream or sys.stderr),
+        structlog.WriteLogger(stream),
         processors=[
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso", key="time"),

@@ -48,7 +48,7 @@ def _class_regex(members: str) -> str:
 
 def _segments_regex(segments: Sequence[str]) -> str:
     return "".join(
-        "(?:/[^/]+)*" if segment == "**" else "/" + _segment_regex(segment) for segment in segments
+        "(?:/[^/]+)*" if segment == "**" else "/(?=[^/])" + _segment_regex(segment) for segment in segments
     )
 
 
@@ -181,19 +181,19 @@ class UrlPattern:
             raise ValueError('it must start with /, like "/repos/*/issues"; the host goes under `host`')
         if re.search(r"\?\w+=", self.text):
             raise ValueError("it holds a query, and rules see only the path")
-        regex = _segments_regex([segment for segment in unquote(self.text).split("/") if segment])
-        self._exact = re.compile(regex)
-        self._any_case = re.compile(regex, re.IGNORECASE)
+        regexes = [_segments_regex(list(filter(None, reading))) for reading in _readings(self.text)]
+        self._exact = [re.compile(regex) for regex in regexes]
+        self._any_case = [re.compile(regex, re.IGNORECASE) for regex in regexes]
 
     def surely_matches(self, path: str) -> bool:
         """For a rule that allows: no server could take the path for one outside the pattern."""
-        readings = _readings(path)
-        climbs = any(".." in reading for reading in readings)
-        return not climbs and all(self._exact.fullmatch(_join(reading)) for reading in readings)
+        pairs = zip(self._exact, _readings(path), strict=True)
+        return all(".." not in reading and regex.fullmatch(_join(reading)) for regex, reading in pairs)
 
     def may_match(self, path: str) -> bool:
         """For a rule that denies: some server could take the path for one inside the pattern."""
-        return any(self._any_case.fullmatch(_join(reading)) for reading in _readings(path))
+        pairs = zip(self._any_case, _readings(path), strict=True)
+        return any(regex.fullmatch(_join(reading)) for regex, reading in pairs)
 
 
 def _readings(path: str) -> list[list[str]]:

@@ -122,7 +122,7 @@ def _paths_without_effect(policy: Policy) -> Iterator[str]:
                 and os.path.lexists(root + pattern.base)
                 and not os.path.lexists(pattern.base)
             ):
-                yield f'{origin}: a leading / means a real path; for the workspace\'s, write ".{pattern.text}"'
+                yield f'{origin}: a leading / means a real path; did you mean ".{pattern.text}"?'
             elif name != "deny" and not any(
                 is_within(pattern.base, base) or is_within(base, pattern.base) for base in opened
             ):
