@@ -99,7 +99,8 @@ def test_expect_continue_is_answered(proxy, plain_origin):
 def test_interim_replies_and_trailers_do_not_break_a_response(proxy):
     reply = (
         b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n"
-        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n2\r\nhi\r\n0\r\nX-Sum: 7\r\n\r\n"
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n"
+        b"2\r\nhi\r\n0\r\nX-Sum: 7\r\n\r\n"
     )
     with canned(reply) as server, proxy.connect(server.authority) as sock:
         sock.sendall(b"GET / HTTP/1.1\r\n\r\n")

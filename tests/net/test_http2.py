@@ -72,7 +72,8 @@ class Http2Client:
         with self._sock:
             while count:
                 self._sock.sendall(self._peer.data_to_send())
-                assert (data := self._sock.recv(65536))
+                data = self._sock.recv(65536)
+                assert data
                 for event in self._peer.receive_data(data):
                     if isinstance(event, h2.events.ResponseReceived):
                         replies[event.stream_id] = [int(dict(event.headers)[":status"]), b""]

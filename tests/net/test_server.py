@@ -20,9 +20,8 @@ from egressguard.guard import Guard
 from egressguard.net.listener import Listener
 from egressguard.net.server import serve
 
-listeners = [
-    Listener(socket.socket(fileno=fd), lambda _, meant=tuple(meant): meant) for fd, meant in json.loads(sys.argv[3])
-]
+table = json.loads(sys.argv[3])
+listeners = [Listener(socket.socket(fileno=fd), lambda _, meant=tuple(meant): meant) for fd, meant in table]
 with Guard(sys.argv[1]) as guard:
     serve(guard, listeners, upstream_cas=[Path(sys.argv[2])])
 """

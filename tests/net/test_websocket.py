@@ -17,7 +17,7 @@ from tests.support.proxy import Proxy, write_policy
 
 @pytest.fixture(params=["ws", "wss"])
 def echo(request):
-    """A server that speaks first, then echoes. `ends` gets what it received, and how the connection closed."""
+    """Speaks first, then echoes. `ends` gets what it received, and how the connection closed."""
     ends = queue.Queue()
 
     def converse(peer):
@@ -49,10 +49,11 @@ def echo(request):
 
 
 def closing(peer):
-    with pytest.raises(ConnectionClosed) as closed:
+    try:
         while True:
             peer.recv(30)
-    return closed.value.rcvd
+    except ConnectionClosed as closed:
+        return closed.rcvd
 
 
 def test_text_binary_ping_and_close_flow_in_order(proxy, echo):

@@ -68,6 +68,7 @@ def replica_session(group: str, peer: str) -> str:
         with contextlib.suppress(FileNotFoundError):
             if now - other.stat().st_mtime >= REPLICA_IDLE_SECONDS:
                 other.unlink()
-    name = f"{group[:_GROUP_LENGTH]}-{re.sub('[:%]', '-', peer)}-{time.strftime('%Y%m%d-%H%M%S', time.gmtime(now))}"
+    started = time.strftime("%Y%m%d-%H%M%S", time.gmtime(now))
+    name = f"{group[:_GROUP_LENGTH]}-{re.sub('[:%]', '-', peer)}-{started}"
     state.write_private(path, name.encode(), replace=False)
     return path.read_text()

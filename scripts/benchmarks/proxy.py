@@ -1,0 +1,76 @@
+"""The proxy, scanning and tracing, beside bare mitmdump and squid."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from harness import interleave, report
+from proxy_parts.client import Client, Way, saturate
+from proxy_parts.payloads import chat
+from proxy_parts.stage import staged
+
+CONNECTIONS = 16
+BATCH = 400
+DOWNLOAD_MB = 64
+
+
+def compare(case: str, times: Mapping[str, float], show: Callable[[float], str], **goal: float) -> None:
+    """A time where the goal is `at_most`, a rate where it is `at_least`."""
+    ratio = times["egressguard"] / times["mitmdump"]
+    detail = ", ".join(f"{name} {show(seconds)}" for name, seconds in times.items())
+    report(case, 1 / ratio if "at_least" in goal else ratio, "x mitmdump", detail, **goal)
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1000:.2f} ms"
+
+
+def fetches(ways: Mapping[str, Way], rounds: int, path: str = "", body: bytes = b"") -> dict[str, float]:
+    contenders = {name: partial(Client(way).fetch, path, body) for name, way in ways.items()}
+    return interleave(contenders, rounds, warm_up=1 + rounds // 10)
+
+
+def fetch_afresh(way: Way) -> None:
+    client = Client(way)
+    client.fetch()
+    client.sock.close()
+
+
+def stream_delay(ways: Mapping[str, Way]) -> None:
+    delays: dict[str, list[float]] = {name: [] for name in ways}
+    for _ in range(4):
+        for name, way in ways.items():
+            delays[name] += Client(way).event_delays(100)
+    added = {
+        name: statistics.median(each) - statistics.median(delays["direct"]) for name, each in delays.items()
+    }
+    detail = ", ".join(f"{name} {milliseconds(added[name])}" for name in ways if name != "direct")
+    report("delay added to a streamed event", added["egressguard"] * 1000, "ms", detail, at_most=1)
+
+
+def main() -> None:
+    with staged() as stage:
+        everyone = {"egressguard": stage.egressguard(), "mitmdump": stage.mitmdump(), "squid": stage.squid()}
+        ways = {name: way for name, way in everyone.items() if way} | {"direct": stage.direct()}
+        streaming = ways | {"mitmdump": stage.mitmdump(stream=True)}
+        time.sleep(3)  # The detectors finish loading in the background.
+
+        compare("small HTTPS GET", fetches(ways, 1000), milliseconds, at_most=0.65)
+        pools = {name: [Client(way) for _ in range(CONNECTIONS)] for name, way in ways.items()}
+        times = interleave({name: partial(saturate, pool, BATCH) for name, pool in pools.items()}, 7)
+        compare(
+            "requests a second, one worker", times, lambda seconds: f"{BATCH / seconds:,.0f}", at_least=1.7
+        )
+        compare("100 KB JSON POST", fetches(ways, 200, body=chat(100_000)), milliseconds, at_most=1.3)
+        compare("2 MB JSON POST", fetches(ways, 10, body=chat(2_000_000)), milliseconds)
+        times = interleave({name: partial(fetch_afresh, way) for name, way in ways.items()}, 100, warm_up=5)
+        compare("new TLS connection and a GET", times, milliseconds, at_most=1)
+        times = fetches(streaming, 5, f"/bytes/{DOWNLOAD_MB << 20}")
+        compare("download", times, lambda seconds: f"{DOWNLOAD_MB / seconds:.0f} MB/s", at_least=1)
+        stream_delay(streaming)
+        report("peak memory", stage.memory("VmHWM"), "MB", at_most=200)
+
+
+if __name__ == "__main__":
+    main()
