@@ -9,14 +9,16 @@ import msgspec
 from msgspec import Meta, Struct
 
 from egressguard import state
-from egressguard.detect import assignments, checks, personal, presidio
-from egressguard.detect.detector import Label
+from egressguard.detect import assignments, checks, presidio
+from egressguard.detect.detector import SHAPED, Label
 from egressguard.detect.matcher import cached
 from egressguard.detect.patterns import POLICY_PATTERN, check_trigger
-from egressguard.model import GuardError
+from egressguard.model import OWN_MODEL_HOSTS, GuardError
 
-_TYPE_LINE = re.compile(r"^[ -]*(?:type|supported_entity): *[\"']?(\w+)", re.MULTILINE)
-_LONG_REPEAT = re.compile(r"\{(?:[89]|[1-9]\d+)(?:,\d*)?\}")
+_TYPE_LINE = re.compile(r"\b(?:type|supported_entity)[\"']?: *[\"']?([A-Z][A-Z0-9_]*)\b")
+_HOST = re.compile(rf"[\w*-]+(?:\.[\w*-]+)*|{OWN_MODEL_HOSTS}")
+_PLACE = re.compile(r"(?:header|query):\S+|path|body|message|\*")
+_LONG_REPEAT = re.compile(r"\{([89]|[1-9]\d+)(?:,\d*)?\}")
 
 
 class Kind(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -33,7 +35,7 @@ class Kind(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
 
     @property
     def label(self) -> Label:
-        return Label(self.type, hosts=self.hosts, places=self.places if self.hosts else (), rank=8)
+        return Label(self.type, hosts=self.hosts, places=self.places if self.hosts else (), rank=SHAPED)
 
     @property
     def opening(self) -> str:
@@ -41,7 +43,11 @@ class Kind(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
         if self.trigger:
             return self.trigger
         repeat = _LONG_REPEAT.search(self.pattern)
-        return self.pattern[: repeat.start()] + "{8}" if repeat else self.pattern
+        head = self.pattern[: repeat.start()] if repeat else ""
+        # Inside a group or before an alternative, a cut would change what the pattern means.
+        if not repeat or head.count("(") != head.count(")") or "|" in self.pattern[repeat.end() :]:
+            return self.pattern
+        return f"{head}{{{min(int(repeat[1]), 16)}}}"
 
 
 class _Catalogue(Struct, forbid_unknown_fields=True):
@@ -72,8 +78,9 @@ def known_entities(own_files: Iterable[str] = ()) -> Collection[str]:
     files = [*shipped_files(), *map(Path, own_files)]
     return {
         *(name for path in files for name in _TYPE_LINE.findall(read_text(path))),
-        *(label.type for label in (*personal.LABELS, *assignments.LABELS, POLICY_PATTERN)),
+        *(label.type for label in (*assignments.LABELS, POLICY_PATTERN)),
         *presidio.RECOGNIZERS,
+        "CN_RESIDENT_ID",
         "PERSON",
         "LOCATION",
     }
@@ -119,6 +126,12 @@ def _parse(path: Path, text: str, *, verify: bool) -> list[Kind]:
 def _verify(kind: Kind) -> None:
     if kind.check and kind.check not in checks.BY_NAME:
         raise ValueError(f"no check is called {kind.check!r}; there are {', '.join(sorted(checks.BY_NAME))}")
+    if strange := [host for host in kind.hosts if not _HOST.fullmatch(host)]:
+        raise ValueError(f"`hosts` takes names such as api.example.com or *.example.com, not {strange[0]!r}")
+    if strange := [place for place in kind.places if not _PLACE.fullmatch(place)]:
+        raise ValueError(
+            f"`places` takes header:NAME, query:NAME, path, body, message or *, not {strange[0]!r}"
+        )
     if re.compile(kind.pattern.encode()).match(b""):
         raise ValueError("`pattern` matches the empty text")
     if kind.named:

@@ -18,11 +18,13 @@ _BASE62 = string.digits + string.ascii_uppercase + string.ascii_lowercase
 _BECH32 = "QPZRY9X8GF2TVDW0S3JN54KHCE6MUA7L"
 _BECH32_GENERATOR = (0x3B6A57B2, 0x26508E6D, 0x1EA119FA, 0x3D4233DD, 0x2A1462B3)
 _BASE58 = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
+_OPENAI_ISSUERS = ("https://auth.openai.com", "https://auth.openai.com/", "https://auth0.openai.com/")
 _URL_ALPHABET = bytes.maketrans(b"-_", b"+/")
 _ARMOUR = re.compile(
     rb"-{4,5} ?(?:BEGIN|END)[A-Z0-9 ]+-{4,5}|(?:Proc-Type|DEK-Info|Version|Comment): [^\r\n]*"
 )
-_KEY_LINE = re.compile(rb"[A-Za-z0-9+/=]{2,}")
+# Digits before a tab, a colon or an arrow are a listing's line number.
+_KEY_LINE = re.compile(rb"\d{1,6}[\t:|\xe2-]|([A-Za-z0-9+/=]{2,})")
 
 
 def decode_base64(text: bytes) -> bytes:
@@ -78,6 +80,10 @@ def _jwt(value: bytes) -> bool | None:
     return None
 
 
+def _openai_jwt(value: bytes) -> bool | None:
+    return _jwt(value) if _json_object(value.split(b".")[1]).get("iss") in _OPENAI_ISSUERS else False
+
+
 def _base64_json(value: bytes) -> bool | None:
     return None if _json_object(value[value.find(b"eyJ") :].split(b".")[0]) else False
 
@@ -129,5 +135,6 @@ BY_NAME: dict[str, Callable[[bytes], bool | None]] = {
     "discord": _discord,
     "jwt": _jwt,
     "macaroon": _macaroon,
+    "openai_jwt": _openai_jwt,
     "private_key": _private_key,
 }

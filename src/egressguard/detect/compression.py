@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Protocol
 
-from egressguard.detect.limits import CHUNK, MB, Budget, PastLimit, Unreadable
+from egressguard.detect.limits import CHUNK, MB, Budget, Damaged, PastLimit, Unreadable
 
 #: `decode_content` returns its result whole, so it has a bound of its own.
 MAX_DECODED = 256 * MB
@@ -79,11 +79,11 @@ def one_stream(file: IO[bytes], name: str, budget: Budget, step: int = _INPUT_ST
         # Input is added only once all that the last of it holds has come out.
         data = b"" if piece else file.read(step)
         if not data and not piece:
-            raise Unreadable(f"the {name} data is cut short")
+            raise Damaged(f"the {name} data is cut short")
         try:
             piece = decompressor.decompress(data, CHUNK)
         except Exception:  # Each library has its own error class.
-            raise Unreadable(f"the {name} data is damaged") from None
+            raise Damaged(f"the {name} data is damaged") from None
         budget.spend(len(data), len(piece))
         if piece:
             yield piece
@@ -129,7 +129,7 @@ def decode_content(data: bytes, content_encoding: str) -> bytes:
                 decoded.write(piece)
                 if decoded.tell() > MAX_DECODED:
                     raise Unreadable(f"it expands past {MAX_DECODED // MB} MB")
-        except PastLimit as limit:
-            raise Unreadable(str(limit)) from None
+        except (PastLimit, Unreadable) as error:
+            raise ValueError(str(error)) from None
         data = decoded.getvalue()
     return data

@@ -14,7 +14,7 @@ _BEHIND = 160
 
 def detectors(kinds: Iterable[Kind]) -> list[Detector]:
     return [
-        Detector(kind.opening, _Shape(kind).confirm, _BEHIND, kind.longest)
+        Detector((kind.opening,), _Shape(kind).confirm, _BEHIND, kind.longest)
         for kind in kinds
         if not kind.named
     ]
@@ -23,6 +23,7 @@ def detectors(kinds: Iterable[Kind]) -> list[Detector]:
 class _Shape:
     def __init__(self, kind: Kind) -> None:
         self._kind = kind
+        self._label = kind.label
 
     @cached_property
     def _regex(self) -> re.Pattern[bytes]:
@@ -46,5 +47,5 @@ class _Shape:
         if not proved:
             return None
         return Hit(
-            kind.label, start, end, checks.key_material(value) if kind.check == "private_key" else value
+            self._label, start, end, checks.key_material(value) if kind.check == "private_key" else value
         )

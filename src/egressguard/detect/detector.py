@@ -1,14 +1,16 @@
 """The one shape that every check of text has: a cheap trigger, and a confirmation near it."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from msgspec import Struct
 
 from egressguard.model import Category
 
 #: For triggers: where a word may start in raw text, which includes just after `\n` or `\u4e2d`.
-WORD_START = r"(?:\b|\\[nrt]|\\u[0-9a-fA-F]{4})"
+WORD_START = r"(?:\b|_|\\[nrt]|\\u[0-9a-fA-F]{4})"
+#: The rank of a credential that is known by its shape.
+SHAPED = 8
 
 
 class Label(Struct, frozen=True):
@@ -22,22 +24,35 @@ class Label(Struct, frozen=True):
     rank: int = 5
 
 
-class Hit(Struct):
+class Hit(Struct, frozen=True):
+    """A finding that still holds its value. None leaves this package."""
+
     label: Label
     start: int
     end: int
     #: The value without its spacing, so that it has one digest however it was typed.
     value: bytes
+    inside: str = ""
+    replaceable: bool = True
+    encoded: bool = False
+
+    def at(self, start: int, end: int) -> "Hit":
+        return Hit(self.label, start, end, self.value, self.inside, self.replaceable, self.encoded)
+
+    def shifted(self, offset: int) -> "Hit":
+        return self.at(self.start + offset, self.end + offset)
 
 
 class Detector(Struct, frozen=True):
-    #: A Hyperscan expression. It must fire on raw text, where backslash escapes are still in place.
-    trigger: str
-    #: Takes text with its escapes decoded, and the offset at which the trigger ended.
+    #: Hyperscan expressions. One must fire on the raw text, where backslash escapes are still in place.
+    triggers: tuple[str, ...]
+    #: Takes text with its escapes decoded, and the offset at which a trigger ended.
     confirm: Callable[[bytes, int], Hit | None]
     #: How many bytes `confirm` reads before and after that offset.
     behind: int
     ahead: int
+    #: A last word on a confirmed hit, from the raw text far around it.
+    vet: Callable[[bytes, Hit], bool] | None = None
 
 
 def match_at(
@@ -50,6 +65,8 @@ def match_at(
     return None
 
 
-def byte_class(allowed: Iterable[int]) -> str:
-    """A character class for a trigger."""
-    return "[" + "".join(f"\\x{byte:02x}" for byte in sorted(set(allowed))) + "]"
+def chinese(*words: str) -> str:
+    """For triggers: the words in UTF-8, and as JSON escapes them."""
+    plain = ["".join(f"\\x{byte:02x}" for byte in word.encode()) for word in words]
+    escaped = ["".join(rf"\\+u{ord(char):04x}" for char in word) for word in words]
+    return "|".join(plain + escaped)

@@ -36,7 +36,7 @@ HIDING_ESCAPE = (
     r"|\xef\xbc\x8d|\\u[fF][fF]0[dD])[0-9][0-9]"
 )
 #: The same for URLs and forms, where `+` is a space.
-HIDING_PERCENT = r"%[0-9A-Fa-f][0-9A-Fa-f]|\+[0-9]{2,6}\+[0-9]{3}"
+HIDING_PERCENT = r"%[0-9A-Fa-f][0-9A-Fa-f]|\+[0-9]{2,6}\+[0-9]{2}"
 
 
 class View:
@@ -77,9 +77,10 @@ def unescape(raw: bytes) -> View:
     return View(_ESCAPE.split(raw), _decode_escape)
 
 
-def unquote(raw: bytes) -> View:
-    """Decode percent-encoding. A writer that spells a space `%20` means `+` literally."""
-    return View(_PERCENT.split(raw if b"%20" in raw else raw.replace(b"+", b" ")), _decode_percent)
+def unquote(pieces: list[bytes]) -> View:
+    """Decode percent-encoded pieces, a line each. A writer that spells a space `%20` means `+` literally."""
+    raw = b"\n".join(piece if b"%20" in piece else piece.replace(b"+", b" ") for piece in pieces)
+    return View(_PERCENT.split(raw), _decode_percent)
 
 
 @lru_cache(maxsize=8192)

@@ -2,6 +2,9 @@
 
 MB = 1 << 20
 CHUNK = 256 * 1024
+#: Text is read a window at a time. Windows overlap by more than the longest value, a 16,384-bit key.
+WINDOW = MB
+OVERLAP = 32 * 1024
 
 #: A wheel in a zip in a gzipped tar, sent as base64 in a gzipped body, is six layers.
 MAX_DEPTH = 10
@@ -10,12 +13,21 @@ MAX_RATIO = 100
 #: Bytes that one scan may unpack beyond that ratio, for the odd sparse file.
 SPARE_BYTES = 128 * MB
 MAX_UNPACKED = 16 * 1024 * MB
-MAX_MEMBERS = 1_000_000
-MAX_FINDINGS = 200_000
+MAX_MEMBERS = 500_000
+#: Of one type.
+MAX_FINDINGS = 100_000
 
 
-class Unreadable(ValueError):
+class Unreadable(Exception):
     """One part cannot be inspected. The text says why, and never quotes content."""
+
+
+class Damaged(Unreadable):
+    """Cut short or malformed, as an excerpt of base64 that was pasted into a chat also is."""
+
+
+class Sealed(Unreadable):
+    """Encrypted."""
 
 
 class PastLimit(Exception):
@@ -33,12 +45,17 @@ class Budget:
         self._members = 0
 
     def spend(self, packed: int, unpacked: int) -> None:
-        """Account for one step of unpacking."""
-        self._unpacked += unpacked
+        """Account for one step of decompression."""
         self._spare = min(SPARE_BYTES, self._spare + packed * MAX_RATIO - unpacked)
-        # The second test is for layers that each keep to the ratio, and multiply.
-        if self._spare < 0 or self._unpacked > SPARE_BYTES + 2 * MAX_RATIO * self.received:
+        if self._spare < 0:
             raise PastLimit(f"it expands more than {MAX_RATIO} times")
+        self.spend_shared(unpacked)
+
+    def spend_shared(self, unpacked: int) -> None:
+        """Account for bytes against the whole input: layers that each keep to the ratio still multiply."""
+        self._unpacked += unpacked
+        if self._unpacked > SPARE_BYTES + 2 * MAX_RATIO * self.received:
+            raise PastLimit(f"it expands more than {2 * MAX_RATIO} times in all")
         if self._unpacked > MAX_UNPACKED:
             raise PastLimit(f"it expands past {MAX_UNPACKED // (1024 * MB)} GB")
 

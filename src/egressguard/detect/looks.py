@@ -13,6 +13,7 @@ _CLASSES = bytes.maketrans(
 )
 _WORD = re.compile(rb"[A-Z]?[a-z]{3,}|[A-Z]{3,}(?![a-z])")
 _UNSPEAKABLE = re.compile(rb"(?i)^[^aeiouy]+$|[^aeiouy]{5}|q[^ul]|[jvxz][^aeiouyptc]")
+_CONTROLS = bytes([*range(9), *range(14, 32)])
 _BLOB_END = re.compile(rb"[A-Za-z0-9+/_-]{0,96}")
 
 
@@ -28,7 +29,8 @@ def word_share(value: bytes) -> float:
 
 
 def is_wordy(value: bytes) -> bool:
-    return word_share(value) > 0.75
+    """Whether it is a name in code. A few random capitals can be read aloud too, so they need joints."""
+    return word_share(value) > 0.8 and (not value.isupper() or value.count(b"_") > 1)
 
 
 def is_random_mix(value: bytes) -> bool:
@@ -40,7 +42,10 @@ def is_random_mix(value: bytes) -> bool:
 
 def stands_alone(text: bytes, start: int, end: int) -> bool:
     """Whether start:end is a whole value, and no chance run inside a hash or an image."""
-    if (start and text[start - 1 : start].isalnum()) or text[end : end + 1].isalnum():
+    # In binary formats a string follows its length, which may be the code of a letter.
+    if (start and text[start - 1 : start].isalnum() and text[start - 1] != end - start) or text[
+        end : end + 1
+    ].isalnum():
         return False
     before = _BLOB_END.match(text[max(0, start - 96) : start][::-1])[0][::-1]  # type: ignore[index]
     after = _BLOB_END.match(text, end)[0]  # type: ignore[index]
@@ -53,3 +58,11 @@ def stands_alone(text: bytes, start: int, end: int) -> bool:
         return False
     rest = before + after
     return len(rest) < 20 or (len(rest) < 96 and not is_random_mix(rest)) or word_share(rest) > 0.6
+
+
+def is_noise(text: bytes, start: int, end: int) -> bool:
+    """Whether a short value lies in compressed or random bytes, where anything turns up in time."""
+    around = text[max(0, start - 48) : end + 48]
+    if around.isascii() or len(around.translate(None, _CONTROLS)) > len(around) - 2:
+        return False
+    return around.decode(errors="replace").count("\ufffd") > 16

@@ -7,11 +7,14 @@ program that imports the real package beside us is not affected.
 
 import builtins
 import importlib.util
+import re
 import threading
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
+
+from egressguard import state
 
 _PACKAGE = "presidio_analyzer"
 _EXPORTS = {
@@ -23,12 +26,9 @@ _EXPORTS = {
     "RecognizerResult": "recognizer_result",
 }
 
+_INDEX = state.RULES / "detectors" / "presidio.txt"
 #: For each entity, its module under `predefined_recognizers` and its class.
-RECOGNIZERS = {
-    "CREDIT_CARD": "generic.credit_card_recognizer.CreditCardRecognizer",
-    "IBAN_CODE": "generic.iban_recognizer.IbanRecognizer",
-    "US_SSN": "country_specific.us.us_ssn_recognizer.UsSsnRecognizer",
-}
+RECOGNIZERS = dict(line.split() for line in _INDEX.read_text().splitlines() if not line.startswith("#"))
 
 _lock = threading.RLock()
 
@@ -37,6 +37,12 @@ _lock = threading.RLock()
 def recognizer(entity: str) -> Any:
     module, _, name = RECOGNIZERS[entity].rpartition(".")
     return getattr(load(f"predefined_recognizers.{module}"), name)()
+
+
+def is_iban_shaped(code: str) -> bool:
+    """Whether it has its country's layout, and nothing after it, which Presidio's check lets pass."""
+    layout = load("predefined_recognizers.generic.iban_patterns").regex_per_country.get(code[:2])
+    return layout is not None and re.fullmatch(layout, code) is not None
 
 
 def load(name: str) -> ModuleType:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import cycle
 
+from egressguard.detect.escapes import unquote
 from egressguard.model import Finding
 
 #: What `token` and `mask` write. Nothing inside one of these is a finding.
@@ -16,6 +17,7 @@ _MASK_LETTERS = str.maketrans("0123456789abcdef", "ghjkmnpqrstvwxyz")
 _KEPT_IN_MASK = re.compile(
     rb"""(-{4,5} ?(?:BEGIN|END)[A-Z0-9 ]+-{4,5}|["'][\s+,.\\]*["']|\\+[nrt"']|\\\r?\n|[\s"'\0]+)"""
 )
+_LONGEST_FIELD = 65536
 _QUOTE = re.compile(rb'(?<!\\)\\*"')
 _BEFORE_NUMBER = re.compile(rb'(?:[\[,]|"\s*:)(?:\s|\\+[nrt])*\Z')
 _AFTER_NUMBER = re.compile(rb"(?:\s|\\+[nrt])*[,\]}]")
@@ -33,7 +35,7 @@ def redact(data: bytes, findings: Iterable[Finding]) -> bytes:
     for finding in sorted(findings, key=lambda finding: (finding.start, -finding.end)):
         if not finding.replaceable or finding.end <= done:
             continue
-        quote = strings.quote_for_number(finding.start, finding.end)
+        quote = strings.quote_for_number(finding.start, finding.end) or _quote_in_form(data, finding)
         parts += [data[done : finding.start], quote, token(finding), quote]
         done = finding.end
     return b"".join([*parts, data[done:]])
@@ -47,6 +49,20 @@ def mask(value: bytes, finding: Finding) -> bytes:
     filler = cycle((f"MASKED_{letters}_" if room >= 12 else f"XXX{letters}").encode())
     parts[::2] = [bytes(next(filler) for _ in part) for part in parts[::2]]
     return b"".join(parts)
+
+
+def _quote_in_form(data: bytes, finding: Finding) -> bytes:
+    """The same for a bare number in JSON that is the value of a form's field."""
+    start, end = finding.start, finding.end
+    if not data[start:end].isdigit() or not data.startswith((b"%", b"+"), end):
+        return b""
+    field = data.rfind(b"=", max(0, start - _LONGEST_FIELD), start) + 1
+    if not data.startswith((b"%7B", b"%5B", b"%7b", b"%5b"), field) or not field:
+        return b""
+    before, after = unquote([data[field:start]]).text, unquote([data[end : end + 64]]).text
+    strings = _JsonStrings(before + data[start:end] + after)
+    quote = strings.quote_for_number(len(before), len(before) + end - start)
+    return quote.replace(b"\\", b"%5C").replace(b'"', b"%22")
 
 
 class _JsonStrings:

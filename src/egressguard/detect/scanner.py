@@ -1,38 +1,50 @@
 """The scanner that every enforcement point calls."""
 
 import hashlib
-import re
+import io
 import threading
+from bisect import bisect_left
 from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
+from typing import IO
 
 from msgspec.structs import replace
 
-from egressguard.detect import assignments, catalogue, checks, credentials, escapes, patterns, personal
-from egressguard.detect.compression import decode_content
+from egressguard.detect import belonging, charsets, compression, recall, selection
 from egressguard.detect.detector import Hit
-from egressguard.detect.matcher import ONCE, Matcher
+from egressguard.detect.job import Job, Layer
+from egressguard.detect.limits import PastLimit
+from egressguard.detect.overlap import resolve
+from egressguard.detect.reader import Reader
 from egressguard.detect.rewrite import redact
-from egressguard.model import CLEAN, Category, Finding, Inspection, ScanOptions
+from egressguard.detect.text import TextFinder
+from egressguard.model import CLEAN, Finding, Inspection, ScanOptions
+
+# About 150 MB of chat history, in 5 MB of memory.
+_REMEMBERED_PIECES = 20_000
+_SMALLEST_REMEMBERED = 16384
+_REMEMBERED_FIELDS = 4096
+_MAX_PROBLEMS = 100
+_PLAIN = Layer(depth=1, closed=True)
 
 
 class Scanner:
+    """Safe to call from several threads."""
+
     def __init__(self, options: ScanOptions, *, key: bytes, cache: Path | None = None) -> None:
+        """`key` is behind every digest. `cache` holds compiled patterns, and spools while a scan runs."""
         self._key = key
-        self._ignore = [re.compile(pattern) for pattern in options.ignore]
-        self._patterns = [re.compile(pattern.encode()) for pattern in options.patterns]
-        self._detectors = [d for label, d in personal.detectors() if label.category in options.categories]
-        if Category.CREDENTIAL in options.categories:
-            self._detectors += credentials.detectors(catalogue.load_kinds(options.catalogues, cache))
-            self._detectors += assignments.detectors([])
-        self._personal = bool(options.categories - {Category.CREDENTIAL})
-        self._matcher = Matcher(
-            [*((d.trigger, 0) for d in self._detectors), (escapes.HIDING_PERCENT, ONCE)], cache
-        )
+        self._cache = cache
+        self._selection = chosen = selection.select(options, cache)
+        self._finder = TextFinder(chosen.detectors, chosen.sweeps, options.ignore, cache)
+        self._pieces: recall.Recall[Hit] = recall.Recall(_REMEMBERED_PIECES)
+        self._fields: recall.Recall[Finding] = recall.Recall(_REMEMBERED_FIELDS)
 
     def warm_up(self) -> None:
-        if self._personal:
-            threading.Thread(target=personal.warm_up, daemon=True).start()
+        """Load in the background what the first finding would otherwise wait for."""
+        threading.Thread(target=self._selection.warm_up, name="detect-warm-up", daemon=True).start()
 
     def scan(
         self,
@@ -43,76 +55,170 @@ class Scanner:
         content_encoding: str = "",
         unpack: bool = True,
     ) -> Inspection:
-        try:
-            data = decode_content(data, content_encoding) if content_encoding else data
-        except ValueError as error:
-            return Inspection((), (str(error),))
-        findings: list[Finding] = []
-        for hit in sorted(self._hits(data), key=lambda hit: -hit.label.rank):
-            if any(hit.start < other.end and other.start < hit.end for other in findings):
-                continue
-            if any(regex.search(hit.value.decode(errors="replace")) for regex in self._ignore):
-                continue
-            digest = hashlib.blake2b(hit.value, key=self._key, digest_size=16).hexdigest()
-            label = hit.label
-            findings.append(
-                Finding(
-                    label.type,
-                    label.category,
-                    hit.start,
-                    hit.end,
-                    digest,
-                    place,
-                    hosts=label.hosts,
-                    places=label.places,
-                )
-            )
-        return Inspection(tuple(sorted(findings, key=lambda finding: finding.start))) if findings else CLEAN
-
-    def _hits(self, data: bytes, quoted: bool = True) -> list[Hit]:
-        view = escapes.unescape(data)
-        hits = [
-            Hit(patterns.POLICY_PATTERN, *match.span(), match[0])
-            for regex in self._patterns
-            for match in regex.finditer(view.text)
-        ]
-        for index, end in self._matcher.matches(view.text):
-            if index < len(self._detectors):
-                hits += filter(None, [self._detectors[index].confirm(view.text, end)])
-            elif quoted:
-                inner = escapes.unquote(view.text)
-                hits[:0] = [
-                    Hit(h.label, *inner.raw_span(h.start, h.end), h.value)
-                    for h in self._hits(inner.text, False)
-                ]
-        return [Hit(hit.label, *view.raw_span(hit.start, hit.end), hit.value) for hit in hits]
+        """With `content_encoding`, offsets are those of the decoded bytes. Without `unpack`, containers stay closed."""
+        job = self._job(place)
+        job.budget.received = len(data)
+        layer = Layer(0, media_type, False, not unpack)
+        if content_encoding and data and (codings := compression.codings(content_encoding)):
+            hits = job.decode(io.BytesIO(data), codings, layer)
+        else:
+            hits = job.inspect(bytes(data), layer)
+        return self._report(job, hits, place) if hits or job.problems else CLEAN
 
     def stream(
         self, *, place: str = "", media_type: str = "", content_encoding: str = "", unpack: bool = True
     ) -> "ScanStream":
-        return ScanStream(self, place, content_encoding)
+        """The same as `scan`, for content that comes in chunks."""
+        job = self._job(place)
+        layer = Layer(0, media_type, False, not unpack)
+        report = partial(self._report, job, place=place)
+        return ScanStream(job, layer, compression.codings(content_encoding), report)
 
     def scan_fields(self, fields: Sequence[tuple[str, bytes]]) -> Inspection:
+        """Many small (place, value) pairs, such as a request's headers. Offsets are within each value."""
+        values = [value for _, value in fields]
+        suspects = self._finder.suspects(b"\n\0".join(values))
+        if suspects == []:
+            return CLEAN
+        if suspects is not None:
+            ends = list(accumulate(len(value) + 2 for value in values))
+            fields = [fields[index] for index in sorted({bisect_left(ends, offset) for offset in suspects})]
         findings: list[Finding] = []
+        problems: list[str] = []
         for place, value in fields:
-            if basic := re.match(rb"(?i)basic ([A-Za-z0-9+/]+=*)", value):
-                inner = self.scan(checks.decode_base64(basic[1]), place=place).findings
-                findings += [replace(f, start=basic.start(1), end=basic.end(1), encoded=True) for f in inner]
-            findings += self.scan(value, place=place).findings
-        return Inspection(tuple(findings)) if findings else CLEAN
+            if len(value) > 5:
+                findings += self._field(place, value, problems)
+        return Inspection(tuple(findings), tuple(problems)) if findings or problems else CLEAN
 
     def scrub(self, text: str) -> str:
+        """The text with a token in place of each detected value."""
         data = text.encode(errors="surrogatepass")
-        return redact(data, self.scan(data).findings).decode(errors="surrogatepass")
+        job = self._job("")
+        hits = self._find(job, data, _PLAIN)
+        if job.stopped:
+            return "<UNINSPECTABLE>"
+        findings = [replace(self._finding(hit, ""), replaceable=True) for hit in hits]
+        return redact(data, findings).decode(errors="surrogatepass") if findings else text
+
+    def _job(self, place: str) -> Job:
+        return Job(self._read_file if place == "file" else self._read_request, self._cache)
+
+    def _field(self, place: str, value: bytes, problems: list[str]) -> tuple[Finding, ...]:
+        # The same key and cookies come with every request.
+        key = self._fields.key(place.encode(errors="replace") + b"\n" + value)
+        if (known := self._fields.get(key)) is not None:
+            return known
+        job = self._job("file")
+        job.budget.received = len(value)
+        prefix = b"q=" if place.startswith("query") and b"+" in value else b""
+        read = self._read_file if place.startswith("query") else self._find
+        hits = [hit.shifted(-len(prefix)) for hit in read(job, prefix + value, Layer(depth=1))]
+        found = self._report(
+            job, [hit for hit in hits if belonging.counts_in_field(place, value, hit)], place
+        )
+        problems += [f"{place}: {problem}" for problem in found.uninspectable]
+        if not found.uninspectable:
+            self._fields.put(key, found.findings)
+        return found.findings
+
+    def _read_request(self, job: Job, text: bytes, layer: Layer) -> list[Hit]:
+        if layer.depth:
+            return self._read_file(job, text, layer)
+        if len(text) < _SMALLEST_REMEMBERED or layer.closed or b"\0" in text:
+            hits = self._read_file(job, text, layer)
+        else:
+            hits = [
+                hit.shifted(at) for at, piece in recall.pieces(text) for hit in self._piece(job, piece, layer)
+            ]
+        return belonging.in_body(text, hits) if hits else hits
+
+    def _piece(self, job: Job, piece: bytes, layer: Layer) -> Sequence[Hit]:
+        if not piece.startswith((b"{", b"[")):
+            return self._read_file(job, piece, layer)
+        key = self._pieces.key(piece)
+        if (known := self._pieces.get(key)) is not None:
+            return job.ration(list(known))
+        hits = self._read(job, piece, layer)
+        if not job.problems:
+            self._pieces.put(key, tuple(hits))
+        return job.ration(hits)
+
+    def _read_file(self, job: Job, text: bytes, layer: Layer) -> list[Hit]:
+        return job.ration(self._read(job, text, layer))
+
+    def _read(self, job: Job, text: bytes, layer: Layer) -> list[Hit]:
+        hits = self._find_with_names(job, text, layer)
+        if charsets.is_foreign(text) and (encoding := charsets.encoding_of(text)):
+            utf8 = text.decode(encoding, "replace").encode()
+            hits = resolve(
+                [*charsets.relocate(self._find_with_names(job, utf8, layer), utf8, encoding), *hits]
+            )
+        if hits and b"\0" in text:  # Binary formats hold lengths, and a token is not UTF-16.
+            return [replace(hit, replaceable=False) for hit in hits]
+        return hits
+
+    def _find_with_names(self, job: Job, text: bytes, layer: Layer) -> list[Hit]:
+        hits = self._find(job, text, layer)
+        if (names := self._selection.names) and not layer.closed:
+            with job.noting(layer):
+                return resolve(
+                    hits + [hit for hit in names.find(text, job) if self._finder.accepts(text, hit)]
+                )
+        return hits
+
+    def _find(self, job: Job, text: bytes, layer: Layer) -> list[Hit]:
+        try:
+            return self._finder.find(text, partial(job.open_run, layer=layer))
+        except PastLimit as limit:
+            job.stop(limit)
+            return []
+
+    def _report(self, job: Job, hits: list[Hit], place: str) -> Inspection:
+        findings = tuple(
+            dict.fromkeys(self._finding(hit, place) for hit in sorted(hits, key=lambda hit: hit.start))
+        )
+        problems = list(dict.fromkeys(job.problems))[:_MAX_PROBLEMS]
+        return Inspection(findings, tuple(map(self.scrub, problems))) if findings or problems else CLEAN
+
+    def _finding(self, hit: Hit, place: str) -> Finding:
+        label = hit.label
+        digest = hashlib.blake2b(hit.value, key=self._key, digest_size=16).hexdigest()
+        inside = self.scrub(hit.inside) if hit.inside else ""
+        return Finding(
+            label.type,
+            label.category,
+            hit.start,
+            hit.end,
+            digest,
+            place,
+            inside,
+            hit.replaceable,
+            hit.encoded,
+            label.hosts,
+            label.places,
+        )
 
 
 class ScanStream:
-    def __init__(self, scanner: Scanner, place: str, content_encoding: str) -> None:
-        self._scanner, self._place, self._encoding = scanner, place, content_encoding
-        self._chunks: list[bytes] = []
+    """One scan of content that comes in chunks, in flat memory. `Scanner.stream` makes it."""
+
+    def __init__(self, job: Job, layer: Layer, codings: list[str], report: "partial[Inspection]") -> None:
+        self._job, self._layer, self._codings, self._report = job, layer, codings, report
+        self._reader = Reader(job, layer)
+        self._encoded: IO[bytes] | None = None
 
     def feed(self, chunk: bytes) -> None:
-        self._chunks.append(chunk)
+        self._job.budget.received += len(chunk)
+        if self._codings and chunk:
+            self._encoded = self._encoded or self._job.spool()
+            self._encoded.write(chunk)
+        elif not self._job.stopped:
+            with self._job.noting(self._layer):
+                self._reader.feed(chunk)
 
     def finish(self) -> Inspection:
-        return self._scanner.scan(b"".join(self._chunks), place=self._place, content_encoding=self._encoding)
+        if not self._encoded:
+            return self._report(self._reader.finish())
+        with self._encoded as encoded:
+            encoded.seek(0)
+            return self._report(self._job.decode(encoded, self._codings, self._layer))

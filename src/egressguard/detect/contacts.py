@@ -1,0 +1,179 @@
+"""E-mail addresses and phone numbers."""
+
+import re
+from functools import cache, lru_cache
+from typing import Any
+
+from egressguard.detect import series
+from egressguard.detect.detector import WORD_START, Detector, Hit, Label, chinese, match_at
+from egressguard.model import Category
+
+EMAIL = Label("EMAIL_ADDRESS", Category.PII, rank=4)
+PHONE = Label("PHONE_NUMBER", Category.PII, rank=2)
+
+# Latin, Greek and Cyrillic letters. Chinese text runs into an address with no space, so it ends one.
+_LETTER = rb"[\xc3-\xd3][\x80-\xbf]"
+_LOCAL_REVERSED = re.compile(rb"(?:[\w.+-]|[\x80-\xbf][\xc3-\xd3]|'(?=[A-Za-z]\b))++")
+_DOMAIN = re.compile(
+    rb"(?:(?:[A-Za-z0-9-]|%b)++\.)+[A-Za-z][A-Za-z0-9-]{0,22}[A-Za-z0-9](?![\w@(])(?!:[\w~.-]*/)" % _LETTER
+)
+_URL_USER = re.compile(rb"://[^\s/@\"',;]*\Z|\b(?:ssh|scp|sftp|rsync) (?:-\S+ (?:\S+ )?)*\Z")
+_NOBODY = re.compile(rb"git@|.*no-?reply|.*@(?:openssh\.com|libssh\.org)$")
+_PRIVATE_SUFFIXES = frozenset(("example", "test", "internal", "corp", "lan"))
+# Countries' and brands' domains that after an `@` are far more often a file's type or an attribute.
+_CODE_SUFFIXES = frozenset(("py", "md", "sh", "zip", "mov", "map", "data", "dot", "target", "next", "so"))
+
+_PHONE_WORDS = (
+    r"phone|mobile|\btel\b|fax|\bcell\b|whatsapp|\bsms\b|\bdial|\bdesk\b|contact|answering|messages? (?:to|on)"
+    r"|(?:call|text|ring|reach)(?:ed|ing)? (?:me|us|him|her|them|back|on|at)\b|\bcall |my number|"
+    + chinese("电话", "手机", "联系", "传真", "致电")
+)
+_PHONE_CONTEXT = re.compile(f"(?i){_PHONE_WORDS}".encode())
+_PHONE_BEFORE = re.compile(rf"(?i)(?:{_PHONE_WORDS})[^\d\n]{{0,24}}\n?\s*\Z".encode())
+_PHONE_LABEL = r"[ -]\(?(?:office|fax|mobile|cell|home|work)\b"
+_PHONE_AFTER = re.compile(rf"(?i){_PHONE_LABEL}(?!:| ?[\w=])".encode())
+_PHONE_NUMBER = re.compile(
+    rb"(?<![A-Za-z0-9+])(?:\(?\+\d{1,3}\)?[ .-]?)?(?:\(\d{1,5}\)[ .-]?)?\d++(?:[ .-]\d++|[ -]?\(\d{1,4}\)[ -]?\d++){0,6}"
+    rb"(?P<extension> ?(?:x|ext\.? ?)\d{1,5})?(?![A-Za-z0-9])"
+)
+_NOT_A_PHONE = re.compile(
+    rb"(?:19|20)\d\d([ .-])[01]?\d\1[0-3]?\d(?: .*)?|[0-3]?\d([ .-])[0-3]?\d\2(?:19|20)\d\d(?: .*)?"
+    rb"|\d{1,3}(?:\.\d{1,3}){3}|\+?\d+\.\d+|1[5-9]\d{8}(?:\d{3})?|(?:19|20)\d\d-(?:19|20)\d\d"
+)
+_NORTH_AMERICAN = re.compile(rb"(?:(?:00)?1[ .-])?(?:\(\d{3}\) ?\d{3}[ .-]|\d{3}([ .-])\d{3}\1)\d{4}")
+_WITH_TRUNK_PREFIX = re.compile(rb"\(?0[1-9]\d{0,3}\)?(?:[ .-]\d{2,8}){1,4}")
+_CHINESE_MOBILE = re.compile(rb"(?:(?:00)?86[ -]?)?1[3-9]\d([ -]?)\d{4}\1\d{4}")
+_CHINESE_TEXT = re.compile(rb"[\xe4-\xe9][\x80-\xbf]{2}|\\u[4-9][0-9a-fA-F]{3}")
+# Presidio's default regions, with China and Australia.
+_TRUNK_REGIONS = ("GB", "DE", "FR", "IL", "IN", "BR", "CN", "AU")
+
+
+def warm_up() -> None:
+    _is_valid("+14155550123", None)
+    _is_domain("example.com")
+
+
+@cache
+def _suffixes() -> Any:
+    import tldextract
+
+    # Presidio's own check, but on the list that ships with the library, which would otherwise fetch one.
+    return tldextract.TLDExtract(suffix_list_urls=(), cache_dir=None)
+
+
+@lru_cache(maxsize=4096)
+def _is_domain(domain: str) -> bool:
+    last = domain.rpartition(".")[2]
+    if last in _CODE_SUFFIXES and domain.split(".")[-2] not in ("com", "org", "edu", "gov"):
+        return False
+    return last in _PRIVATE_SUFFIXES or last in ("com", "org", "net") or bool(_suffixes()(domain).fqdn)
+
+
+def _email(text: bytes, at: int) -> Hit | None:
+    sign = text.rfind(b"@", max(0, at - 96), at)
+    domain = _DOMAIN.match(text, sign + 1) if sign > 0 else None
+    local = domain and _LOCAL_REVERSED.match(text[max(0, sign - 64) : sign][::-1])
+    if not domain or not local:
+        return None
+    start = sign - len(local[0].rstrip(b"._+-'"))
+    address = text[start : domain.end()].lower()
+    if start == sign or _NOBODY.match(address) or _URL_USER.search(text, max(0, start - 48), start):
+        return None
+    return (
+        Hit(EMAIL, start, domain.end(), address)
+        if _is_domain(domain[0].decode(errors="replace").lower())
+        else None
+    )
+
+
+@lru_cache(maxsize=4096)
+def _is_valid(number: str, region: str | None, *, or_possible: bool = False) -> bool:
+    """By libphonenumber, as Presidio's recognizer does it."""
+    import phonenumbers
+
+    try:
+        parsed = phonenumbers.parse(number, region)
+    except phonenumbers.NumberParseException:
+        return False
+    return phonenumbers.is_possible_number(parsed) and (or_possible or phonenumbers.is_valid_number(parsed))
+
+
+def _phone(text: bytes, at: int) -> Hit | None:
+    match = match_at(_PHONE_NUMBER, text, at, 32, 40) or _labelled(text, at)
+    if not match:
+        return None
+    start, end = match.span()
+    number = text[start : match.start("extension") if match["extension"] else end]
+    if series.is_fragment(text, start, end) or _NOT_A_PHONE.fullmatch(number):
+        return None
+    announced = _PHONE_BEFORE.search(text, max(0, start - 48), start) or _PHONE_AFTER.match(text, end)
+    if not (announced and 7 <= len(number.translate(None, b" .-()+")) <= 15):
+        # Other numbers may follow after a space, as in a table.
+        while not _speaks_for_itself(text, start, number):
+            number = number.rpartition(b" ")[0]
+            end = start + len(number)
+            if len(number) < 10 or number.replace(b" ", b"").isdigit() and b" " in number:
+                return None
+    return Hit(PHONE, start, end, number.translate(None, b" .-()"))
+
+
+def _labelled(text: bytes, at: int) -> re.Match[bytes] | None:
+    """The number before a label such as `fax`, where the trigger ended."""
+    last_digit = len(text[max(0, at - 12) : at].rstrip(b" -(abcdefghijklmnopqrstuvwxyzOFMCHW")) + max(
+        0, at - 12
+    )
+    return match_at(_PHONE_NUMBER, text, last_digit, 32, 40)
+
+
+def _speaks_for_itself(text: bytes, start: int, number: bytes) -> bool:
+    """Whether it is written as only a phone number is."""
+    written = number.decode()
+    if b"+" in number:
+        return len(number) > 9 and _is_valid(
+            written, None, or_possible=number.count(b" ") + number.count(b"-") > 1
+        )
+    if _CHINESE_MOBILE.fullmatch(number):
+        is_id = series.is_named_otherwise(text, start) or text[start - 1 : start] in (b"/", b"#", b"-")
+        return not is_id and _is_valid(written, "CN")
+    if _NORTH_AMERICAN.fullmatch(number):
+        return _is_valid(written.removeprefix("00"), "US")
+    return (
+        _WITH_TRUNK_PREFIX.fullmatch(number) is not None
+        and 10 <= len(number.translate(None, b" .-()")) <= 12
+        and any(_is_valid(written, region) for region in _TRUNK_REGIONS)
+    )
+
+
+def _phone_among_peers(text: bytes, hit: Hit) -> bool:
+    """Eleven bare digits are a Chinese mobile number, or the id of a build."""
+    start = max(0, hit.start - 64)
+    if (
+        not text[hit.start : hit.end].isdigit()
+        or _PHONE_CONTEXT.search(text, start, hit.start)
+        or _CHINESE_TEXT.search(text, start, hit.end + 24)
+    ):
+        return True
+    peers = series.peers(text, hit)
+    unlike = sum(peer[:4] == hit.value[:4] or not _CHINESE_MOBILE.fullmatch(peer) for peer in peers)
+    return len(peers) < 3 or unlike * 5 < len(peers) or series.is_headed(text, hit, _PHONE_CONTEXT)
+
+
+DETECTORS = {
+    EMAIL: Detector(
+        (r"@[A-Za-z0-9\xc3-\xd3][A-Za-z0-9\x80-\xd3-]*\.[A-Za-z0-9]",), _email, behind=192, ahead=96
+    ),
+    PHONE: Detector(
+        (
+            r"\+[1-9](?:[ ().-]{0,2}\d){8}",
+            r"[2-9]\d\d(?:\) ?|[ .-])[2-9]\d\d[ .-]\d{4}",
+            rf"{WORD_START}0[1-9]\d{{0,3}}\)?[ .-](?:\d\d[ .-]\d\d[ .-]\d\d|\d{{3,4}}[ .-]?\d{{3}})",
+            rf"{WORD_START}(?:86)?1[3-9]\d[ -]?\d{{4}}[ -]?\d{{4}}\b",
+            rf"(?i)(?:{_PHONE_WORDS})[^\d]{{0,28}}\d(?:[ ().-]{{0,2}}\d){{6}}",
+            rf"(?i)\d\d{_PHONE_LABEL}",
+        ),
+        _phone,
+        behind=112,
+        ahead=48,
+        vet=_phone_among_peers,
+    ),
+}

@@ -1,0 +1,39 @@
+"""Which reader opens which kind of container. Each is imported when it is first met."""
+
+from collections.abc import Callable, Iterator
+from typing import IO
+
+from egressguard.detect import compression, gitpack, multipart, protobuf
+from egressguard.detect.formats import Member
+from egressguard.detect.limits import Budget, Sealed, Unreadable
+
+
+def members(
+    kind: str, file: IO[bytes], budget: Budget, new_spool: Callable[[], IO[bytes]], media_type: str
+) -> Iterator[Member]:
+    """`kind` is what `formats.identify` said."""
+    match kind:
+        case "zip" | "tar" | "ar" | "office":
+            from egressguard.detect import archives
+
+            yield from archives.READERS[kind](file, budget)
+        case "git":
+            with new_spool() as spool:
+                yield from gitpack.pack_members(file, budget, spool)
+        case "pdf":
+            from egressguard.detect.pdf import pdf_members
+
+            with new_spool() as spool:
+                yield from pdf_members(file, budget, spool)
+        case "multipart":
+            yield from multipart.part_members(file, budget, media_type)
+        case "protobuf":
+            yield from protobuf.message_members(file, budget)
+        case "grpc":
+            yield from protobuf.grpc_members(file, budget)
+        case "sealed":
+            raise Sealed("it is encrypted")
+        case "foreign":
+            raise Unreadable("it is an archive of a kind that is not supported, such as 7z or RAR")
+        case _:
+            yield Member(compression.decompress(file, kind, budget))

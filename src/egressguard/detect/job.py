@@ -1,0 +1,211 @@
+"""One scan: opens containers layer by layer, and reads text a window at a time."""
+
+import io
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import IO
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from egressguard.detect import compression, containers, formats, gitpack, protobuf, runs
+from egressguard.detect.detector import SHAPED, Hit
+from egressguard.detect.limits import (
+    MAX_DEPTH,
+    MAX_FINDINGS,
+    WINDOW,
+    Budget,
+    Damaged,
+    PastLimit,
+    Unreadable,
+)
+from egressguard.model import Category
+
+_AUTHOR = re.compile(
+    rb"^(?:author|committer|tagger|[A-Za-z-]+-[Bb]y:|Cc:) [^<>\n]*(<[^<>\n]+>)", re.MULTILINE
+)
+
+
+class Layer(Struct, frozen=True):
+    """How a piece of content was reached."""
+
+    depth: int = 0
+    media_type: str = ""
+    #: It was taken for a container on slight evidence, so damage is no news.
+    guessed: bool = False
+    #: Its bytes are read as they stand, even if it is a container.
+    closed: bool = False
+
+    def below(self, media_type: str = "") -> "Layer":
+        if self.depth >= MAX_DEPTH:
+            raise PastLimit(f"it is wrapped more than {MAX_DEPTH} times")
+        return Layer(self.depth + 1, media_type, self.guessed, self.closed)
+
+
+class Job:
+    """Gathers what could not be inspected in `problems`, while hits are returned from layer to layer."""
+
+    def __init__(
+        self, read_text: "Callable[[Job, bytes, Layer], list[Hit]]", spool_folder: Path | None
+    ) -> None:
+        self.read_text = read_text
+        self.budget = Budget()
+        self.problems: list[str] = []
+        self.stopped = False
+        #: Bytes of prose that went to the name model.
+        self.prose = 0
+        self._spool_folder = spool_folder
+        self._counts: Counter[str] | None = None
+
+    def spool(self) -> IO[bytes]:
+        """A file without a name, which is gone when closed even if the process is killed."""
+        return tempfile.TemporaryFile(dir=self._spool_folder)
+
+    def inspect(self, data: bytes, layer: Layer) -> list[Hit]:
+        if len(data) > WINDOW:
+            return self.inspect_chunks(formats.read_chunks(io.BytesIO(data)), layer)
+        if kind := container_kind(data, layer):
+            return self.unpack(kind, io.BytesIO(data), layer)
+        if layer.media_type == gitpack.SIGNED_OBJECT:
+            data = _AUTHOR.sub(lambda line: line[0].replace(line[1], b" " * len(line[1])), data)
+        return self.read_text(self, data, layer)
+
+    def inspect_chunks(self, chunks: Iterable[bytes], layer: Layer) -> list[Hit]:
+        """What can be read is scanned, even if the rest cannot."""
+        from egressguard.detect.reader import Reader
+
+        reader = Reader(self, layer)
+        with self.noting(layer):
+            for chunk in chunks:
+                reader.feed(chunk)
+                if self.stopped:
+                    break
+        return reader.finish()
+
+    def decode(self, file: IO[bytes], codings: list[str], layer: Layer) -> list[Hit]:
+        """Content under a Content-Encoding. Offsets are those of the decoded bytes."""
+        with self.noting(layer):
+            layer = layer.below(layer.media_type) if len(codings) > 1 else layer
+            chunks = compression.remove_coding(file, codings[0], self.budget)
+            if len(codings) == 1:
+                return self.inspect_chunks(chunks, replace(layer, depth=0))
+            with self.spool() as spool:
+                spool.writelines(chunks)
+                spool.seek(0)
+                return self.decode(spool, codings[1:], layer)
+        return []
+
+    def unpack(self, kind: str, file: IO[bytes], layer: Layer) -> list[Hit]:
+        size = file.seek(0, io.SEEK_END)
+        file.seek(0)
+        hits: list[Hit] = []
+        # Two bytes are all that marks zlib.
+        layer = replace(layer, guessed=True) if kind == "zlib" else layer
+        with self.noting(layer):
+            for member in containers.members(kind, file, self.budget, self.spool, layer.media_type):
+                self.budget.count_member()
+                hits += self._member(member, size, layer)
+                if self.stopped:
+                    return hits
+        if kind != "multipart" and not self.stopped:
+            hits += self._between_members(file, size, layer, {hit.value for hit in hits})
+        return hits
+
+    def open_run(self, text: bytes, run: runs.Run, layer: Layer) -> list[Hit]:
+        if run.content is runs.Content.MEDIA or self.stopped:
+            return []
+        with self.noting(layer):
+            decoded = runs.Decoder(run.is_hex).decode(text[run.start : run.end], last=True)
+            return enclose(self.inspect(decoded, replace(layer.below(), guessed=True)), run)
+        return []
+
+    def noting(self, layer: Layer) -> "_Noting":
+        """Turns what cannot be read into a problem of this scan."""
+        return _Noting(self, layer)
+
+    def stop(self, limit: PastLimit) -> None:
+        if not self.stopped:
+            self.problems.append(str(limit))
+        self.stopped = True
+
+    def ration(self, hits: list[Hit]) -> list[Hit]:
+        """Memory stays flat however many values there are: past a count, the last stands for the rest."""
+        if not hits:
+            return hits
+        counts = self._counts = self._counts or Counter()
+        kept = []
+        for hit in hits:
+            counts[hit.label.type] += 1
+            if counts[hit.label.type] < MAX_FINDINGS:
+                kept.append(hit)
+            elif counts[hit.label.type] == MAX_FINDINGS:
+                kept.append(replace(hit, replaceable=False))
+                if hit.label.category is Category.CREDENTIAL:
+                    self.problems.append(f"it holds more than {MAX_FINDINGS:,} credentials of one type")
+        return kept
+
+    def _member(self, member: formats.Member, size: int, layer: Layer) -> list[Hit]:
+        known = len(self.problems)
+        hits = self.inspect_chunks(member.chunks, layer.below(member.media_type))
+        if not hits and len(self.problems) == known:
+            return hits
+        name = member.name if isinstance(member.name, str) else member.name()
+        self.problems[known:] = [
+            f"{name}: {problem}" if name else problem for problem in self.problems[known:]
+        ]
+        hits = [replace(hit, inside="/".join(filter(None, (name, hit.inside)))) for hit in hits]
+        if member.offset is not None:
+            return [hit.shifted(member.offset) for hit in hits]
+        return [replace(hit, start=0, end=size, replaceable=False, encoded=True) for hit in hits]
+
+    def _between_members(self, file: IO[bytes], size: int, layer: Layer, seen: set[bytes]) -> Iterator[Hit]:
+        """Names, comments and slack leave with the container too."""
+        file.seek(0)
+        known = len(self.problems)
+        hits = self.inspect_chunks(formats.read_chunks(file), Layer(layer.depth + 1, closed=True))
+        del self.problems[known if not self.stopped else len(self.problems) :]
+        for hit in hits:
+            # A format's own tables and headers are full of numbers and of authors.
+            if hit.value not in seen and hit.label.category is not Category.PII:
+                yield replace(hit, start=0, end=size, replaceable=False, encoded=True)
+
+
+class _Noting:
+    def __init__(self, job: Job, layer: Layer) -> None:
+        self._job, self._layer = job, layer
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
+        if isinstance(error, PastLimit):
+            self._job.stop(error)
+        elif isinstance(error, Unreadable) and not (isinstance(error, Damaged) and self._layer.guessed):
+            self._job.problems.append(str(error))
+        return isinstance(error, Unreadable | PastLimit)
+
+
+def container_kind(head: bytes, layer: Layer) -> str:
+    kind = "" if layer.closed else formats.identify(head, layer.media_type)
+    if kind == "protobuf" and "proto" not in layer.media_type and not protobuf.is_message(head):
+        return ""
+    return kind
+
+
+def enclose(hits: list[Hit], run: runs.Run) -> list[Hit]:
+    """Hits in what a run decodes to, as hits of the run."""
+    return [
+        # A token in place of text leaves a chat sound. In place of a file's bytes it would break the file.
+        replace(
+            hit,
+            start=run.start,
+            end=run.end,
+            encoded=True,
+            replaceable=run.content is not runs.Content.CONTAINER,
+        )
+        for hit in hits
+        if run.content is not runs.Content.BINARY or hit.label.rank >= SHAPED
+    ]

@@ -1,0 +1,170 @@
+"""Runs of base64 and hex: where they are, and what they may hold."""
+
+import binascii
+import re
+import string
+from collections.abc import Iterator
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from egressguard.detect import formats
+from egressguard.detect.checks import decode_base64
+
+# Four characters that decode to three of printable ASCII. One group in ten passes by chance.
+_TEXT_GROUP = r"[C-DI-Za-f][ACDEFGHQSTUVWXgijklmnwyz0-3][014589ABEFIJMNQRUVYZcdghklopstwx][\w+/-]"
+_CHINESE_GROUP = r"[56][I-LYZabo-r4-7][CGKOSWaeimquy26+-][\w+/-]"
+_START = r"(?:^|[^A-Za-z0-9+]|\\[nrt]|\\u[0-9a-fA-F]{4})"
+
+#: Short runs are too common to decode them all. These fire on the first characters of those that
+#: begin like text, gzip, zstd or zlib, and give the number of characters that they read.
+SHORT_TRIGGERS = (
+    (rf"{_START}(?:{_TEXT_GROUP}){{3}}", 12),
+    (rf"{_START}{_CHINESE_GROUP}(?:{_CHINESE_GROUP}|{_TEXT_GROUP})", 8),
+    ("H4sI|KLUv", 4),
+    (r"[^A-Za-z0-9+]e(?:J[w-z]|N[o-r])[\w+/-]{13}", 16),
+    (rf"(?:{_START}|0x)(?:[2-7][0-9a-fA-F]){{11}}", 22),
+)
+#: Fires somewhere in nearly every long run. A trigger for the run itself would slow the whole pass.
+LONG_TRIGGER = r"[0-9+][\w+/-]{24}"
+
+_LONG = b"a" * 60
+_RUN_BYTES = (string.ascii_letters + string.digits + "+/_-\\").encode()
+_CLASSES = bytes(ord("a") if byte in _RUN_BYTES else ord(" ") for byte in range(256))
+_LEADING_ESCAPES = re.compile(rb"(?:\\++(?:u[0-9a-fA-F]{4}|[nrt])?)*+")
+_LINE_END = rb"(?:\r?\n|(?:\\+r)?\\+n)[ \t]*+"
+_RUN = re.compile(
+    b"|".join(
+        # Wrapped as PEM, MIME and Ruby do it, then in one piece.
+        [
+            rb"(?:[A-Za-z0-9+/]{%d}%b)++(?:[A-Za-z0-9+/]{1,%d}+={0,2}(?![^\r\n\\\"'<]))?"
+            % (width, _LINE_END, width)
+            for width in (60, 64, 72, 76)
+        ]
+        + [rb"(?:[\w+/-]++|\\++/)++={0,2}"]
+    )
+)
+_TRAILING_SPACE = re.compile(_LINE_END + rb"\Z")
+_CONTINUATION = re.compile(rb"(?:[\w+/ \t\r\n-]++|\\++[/nr]?)*+")
+_ESCAPED_LINE_END = re.compile(rb"\\+[nr]")
+_HEX = re.compile(rb"(?:[0-9a-f]{2})++|(?:[0-9A-F]{2})++")
+_TEXT = re.compile(rb"(?:[\t\n\r -~]++|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2,3})++")
+_WIDE_TEXT = re.compile(rb"\xff\xfe..[^\0]\0|(?:[ -~]\0){6}", re.DOTALL)
+_SLASH = re.compile(rb"/")
+_HEAD = 48
+# Above the longest common hash, SHA-512, in base64 and in hex.
+_SHORTEST_BLOB = 132
+
+
+class Content(Enum):
+    TEXT = auto()
+    CONTAINER = auto()
+    #: Such as a certificate or a signature; only a credential with a shape counts in it.
+    BINARY = auto()
+    MEDIA = auto()
+
+
+class Run(Struct, frozen=True):
+    start: int
+    end: int
+    content: Content
+    is_hex: bool
+
+
+class Decoder:
+    """Decodes one run, which may arrive in pieces."""
+
+    def __init__(self, is_hex: bool) -> None:
+        self._is_hex = is_hex
+        self._pending = b""
+
+    def decode(self, piece: bytes, *, last: bool) -> bytes:
+        piece = self._pending + piece
+        # A piece may end in the middle of an escape.
+        body = piece.rstrip(b"\\")
+        letters = (_ESCAPED_LINE_END.sub(b"", body) if b"\\" in body else body).translate(None, b"\\ \t\r\n=")
+        whole = len(letters) if last else len(letters) & ~3
+        self._pending = letters[whole:] + piece[len(body) :]
+        if not self._is_hex:
+            return decode_base64(letters[:whole])
+        digits = _HEX.match(letters[:whole].lower())
+        return binascii.a2b_hex(digits[0]) if digits else b""
+
+
+def find(text: bytes, short_starts: list[int], any_long: bool) -> Iterator[Run]:
+    """The runs that are worth decoding, in order."""
+    starts = dict.fromkeys(short_starts, 0) | (dict(_long_runs(text)) if any_long else {})
+    done = 0
+    for start in sorted(starts):
+        if start >= done and (run := _examine(text, start, starts[start])):
+            yield run
+            # What only looks binary may be a URL's path, with a true run further on.
+            done = done if run.content is Content.BINARY else run.end
+
+
+def open_run(text: bytes, starts_before: int) -> Run | None:
+    """The run that starts before an offset and goes on past the end of the text."""
+    if continuation(text[starts_before:]) < len(text) - starts_before:
+        return None
+    for start, end in _long_runs(text):
+        if start < starts_before and end >= len(text) - 100:
+            return _examine(text, start, end)
+    return None
+
+
+def continuation(text: bytes) -> int:
+    """How much of the text's beginning could belong to a run that is under way."""
+    return _CONTINUATION.match(text).end()  # type: ignore[union-attr]
+
+
+def _long_runs(text: bytes) -> Iterator[tuple[int, int]]:
+    classes = text.translate(_CLASSES)
+    position = 0
+    while (start := classes.find(_LONG, position)) >= 0:
+        start = _LEADING_ESCAPES.match(text, start).end()  # type: ignore[union-attr]
+        position = max(start + 1, _end(text, start))
+        if position - start >= len(_LONG):
+            yield start, position
+
+
+def _end(text: bytes, start: int) -> int:
+    match = _RUN.match(text, start)
+    if not match:
+        return start
+    space = _TRAILING_SPACE.search(text, max(start, match.end() - 4), match.end())
+    return space.start() if space else match.end()
+
+
+def _examine(text: bytes, start: int, long_end: int) -> Run | None:
+    start += 2 * text.startswith(b"0x", start)
+    head = _RUN.match(text, start, start + _HEAD)
+    if not head:
+        return None
+    digits = _HEX.match(head[0])
+    is_hex = digits is not None and digits.end() >= min(len(head[0]), 22) - 1
+    content = _content(Decoder(is_hex).decode(head[0], last=True))
+    end = long_end or (_end(text, start) if content is not Content.BINARY else start)
+    if content is not Content.BINARY:
+        return Run(start, end, content, is_hex)
+    if end - start < _SHORTEST_BLOB:
+        return None
+    # An excerpt of base64 need not start on a group of four, and a URL's path is made of the same letters.
+    in_url = text[start - 1 : start] in b".:"
+    segments = [slash.end() for slash in _SLASH.finditer(text, start, start + 128)] if in_url else []
+    for later in () if is_hex else (*segments, start + 1, start + 2, start + 3):
+        inner = _content(Decoder(False).decode(text[later : min(end, later + _HEAD)], last=True))
+        if inner is not Content.BINARY:
+            return Run(later, end, inner, False)
+    return Run(start, end, content, is_hex)
+
+
+def _content(head: bytes) -> Content:
+    if formats.is_media(head):
+        return Content.MEDIA
+    if formats.has_signature(head):
+        return Content.CONTAINER
+    readable = _TEXT.match(head)
+    # The last character may be cut in two.
+    if (readable and readable.end() >= max(9, len(head) - 3)) or _WIDE_TEXT.match(head):
+        return Content.TEXT
+    return Content.BINARY

@@ -1,0 +1,215 @@
+"""Finds values in one piece of text, through escapes, percent-encoding, base64 and hex."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
+from pathlib import Path
+
+from egressguard.detect import escapes, looks, runs
+from egressguard.detect.detector import SHAPED, Detector, Hit
+from egressguard.detect.matcher import ONCE, Matcher
+from egressguard.detect.overlap import resolve
+from egressguard.detect.rewrite import OWN_MARKS
+
+#: Looks at a whole text, with its escapes decoded.
+type Sweep = Callable[[bytes], Iterator[Hit]]
+#: Inspects what a run of base64 or hex decodes to.
+type Opener = Callable[[bytes, runs.Run], list[Hit]]
+
+# A URL inside a form inside a redirect's query is three.
+_MAX_LAYERS = 4
+# What is decoded on each side of an escape that may hide a value.
+_MARGIN = 400
+_QUOTED = re.compile(rb"""(?:%[0-9A-Fa-f]{2}|\+[0-9]{2,6}\+[0-9]{2})[^\s"'<>]*""")
+_URL_TEXT = re.compile(rb"""[^\s"'<>]*""")
+_FORM = re.compile(rb"[\w.%\[\]-]+=\S*+\s*\Z")
+_MARK_HINT = re.compile(rb"MASK|XXX|_[0-9a-f]{8}>")
+
+_ESCAPES, _PERCENT, _PLUS, _LONG_RUN = range(4)
+_FIRST_DETECTOR = _LONG_RUN + 1 + len(runs.SHORT_TRIGGERS)
+
+
+class TextFinder:
+    def __init__(
+        self,
+        detectors: Sequence[Detector],
+        sweeps: Sequence[Sweep],
+        ignore: Sequence[str],
+        cache: Path | None,
+    ) -> None:
+        self._sweeps = sweeps
+        self._ignore = [re.compile(pattern) for pattern in ignore]
+        by_trigger: dict[str, list[tuple[int, Detector]]] = {}
+        for order, detector in enumerate(detectors):
+            for trigger in detector.triggers:
+                by_trigger.setdefault(trigger, []).append((order, detector))
+        self._detectors = list(by_trigger.values())
+        self._matcher = Matcher(
+            [
+                (escapes.HIDING_ESCAPE, 0),
+                (escapes.HIDING_PERCENT, ONCE),
+                (r"^[\w.%\[\]-]+=\S*\+", ONCE),
+                (runs.LONG_TRIGGER, ONCE),
+                *((trigger, 0) for trigger, _ in runs.SHORT_TRIGGERS),
+                *((trigger, 0) for trigger in by_trigger),
+            ],
+            cache,
+        )
+
+    def suspects(self, text: bytes) -> list[int] | None:
+        """The offsets at which a trigger fired, or None if only `find` can tell."""
+        matches = self._matcher.matches(text)
+        if self._sweeps or any(_PERCENT <= index <= _LONG_RUN for index, _ in matches):
+            return None
+        return [end for _, end in matches]
+
+    def find(self, text: bytes, opener: Opener, layers: int = _MAX_LAYERS) -> list[Hit]:
+        """Sorted hits, at their offsets in `text`."""
+        matches = self._matcher.matches(text)
+        if not matches and not self._sweeps:
+            return []
+        hits = self._confirm(text, matches)
+        if self._sweeps:
+            hits += self._sweep(text, self._sweeps)
+        wrappings: dict[int, list[int]] = {}
+        for index, end in matches:
+            if index < _FIRST_DETECTOR:
+                wrappings.setdefault(index, []).append(end)
+        if wrappings:
+            # What is read through an escape comes first, since it is the truer reading.
+            hits = (self._decoded(text, wrappings, opener, layers - 1) if layers else []) + hits
+            hits += self._in_runs(text, wrappings, hits, opener)
+        return resolve(hits)
+
+    def accepts(self, text: bytes, hit: Hit) -> bool:
+        if self._ignore:
+            spellings = {hit.value, text[hit.start : hit.end]}
+            if any(
+                regex.search(each.decode(errors="replace")) for regex in self._ignore for each in spellings
+            ):
+                return False
+        start, end = max(0, hit.start - 64), hit.end + 64
+        if _MARK_HINT.search(text, start, end) and any(
+            mark.start() <= hit.start and hit.end <= mark.end()
+            for mark in OWN_MARKS.finditer(text, start, end)
+        ):
+            return False
+        return len(hit.value) >= 16 or not looks.is_noise(text, hit.start, hit.end)
+
+    def _confirm(self, text: bytes, matches: list[tuple[int, int]]) -> list[Hit]:
+        hits = []
+        escaped = b"\\" in text
+        settled: dict[int, int] = {}
+        for index, at in matches:
+            if index < _FIRST_DETECTOR:
+                continue
+            for order, detector in self._detectors[index - _FIRST_DETECTOR]:
+                if at <= settled.get(order, 0):
+                    continue
+                hit = _through_escapes(detector, text, at) if escaped else detector.confirm(text, at)
+                if hit:
+                    settled[order] = hit.end
+                    if self.accepts(text, hit) and (not detector.vet or detector.vet(text, hit)):
+                        hits.append((order, hit))
+        # Of two detectors that claim one value, the earlier names it.
+        return [hit for _, hit in sorted(hits, key=itemgetter(0))]
+
+    def _sweep(self, text: bytes, sweeps: Sequence[Sweep]) -> list[Hit]:
+        view = escapes.unescape(text)
+        hits = (hit for sweep in sweeps for hit in sweep(view.text) if self.accepts(view.text, hit))
+        return [_within_string(text, hit.at(*view.raw_span(hit.start, hit.end))) for hit in hits]
+
+    def _decoded(
+        self, text: bytes, wrappings: dict[int, list[int]], opener: Opener, layers: int
+    ) -> list[Hit]:
+        hits = []
+        for start, end in _around(wrappings.get(_ESCAPES, ()), len(text)):
+            view = escapes.unescape(text[start:end])
+            for hit in self.find(view.text, opener, layers) if len(view.text) < end - start else ():
+                first, last = view.raw_span(hit.start, hit.end)
+                # A value that touches a cut edge is only part of something.
+                if (first or not start) and (start + last < end or end == len(text)):
+                    hits.append(hit.at(start + first, start + last))
+        if _PLUS in wrappings and _FORM.match(text):
+            hits += self._unquoted(text, [(0, len(text))], opener, layers)
+        elif _PERCENT in wrappings:
+            hits += self._unquoted(text, list(_quoted_spans(text)), opener, layers)
+        return hits
+
+    def _unquoted(self, text: bytes, spans: list[tuple[int, int]], opener: Opener, layers: int) -> list[Hit]:
+        """All the spans in one pass, since a log or a page has thousands."""
+        view = escapes.unquote([text[start:end] for start, end in spans])
+        found = self.find(view.text, opener, layers)
+        hits, joined, remaining = [], 0, iter(spans)
+        start, end = next(remaining, (0, 0))
+        for hit in found:
+            first, last = view.raw_span(hit.start, hit.end)
+            while first > joined + end - start:
+                joined += end - start + 1
+                start, end = next(remaining)
+            hits.append(hit.at(start + first - joined, min(end, start + last - joined)))
+        return hits
+
+    def _in_runs(
+        self, text: bytes, wrappings: dict[int, list[int]], hits: list[Hit], opener: Opener
+    ) -> list[Hit]:
+        starts = [
+            end - length
+            for index, (_, length) in enumerate(runs.SHORT_TRIGGERS, _LONG_RUN + 1)
+            for end in wrappings.get(index, ())
+        ]
+        # A JWT or a private key is made of base64, and is one finding.
+        whole = sorted((hit.start, hit.end) for hit in hits if hit.label.rank >= SHAPED)[::-1]
+        found = []
+        for run in runs.find(text, starts, _LONG_RUN in wrappings):
+            while whole and whole[-1][1] <= run.start:
+                whole.pop()
+            if not whole or not (whole[-1][0] <= run.start and run.end <= whole[-1][1] + 2):
+                found += opener(text, run)
+        return found
+
+
+def _through_escapes(detector: Detector, text: bytes, at: int) -> Hit | None:
+    start, end = max(0, at - detector.behind), at + detector.ahead
+    if text.find(b"\\", start, end) < 0:
+        return detector.confirm(text, at)
+    view = escapes.unescape(text[start:end])
+    hit = detector.confirm(view.text, view.offset(at - start))
+    if not hit:
+        return None
+    first, last = view.raw_span(hit.start, hit.end)
+    return hit.at(start + first, start + last)
+
+
+def _within_string(text: bytes, hit: Hit) -> Hit:
+    """A pattern such as `token=\\S+` runs on past the end of a JSON string; the finding must not."""
+    if b'"' not in text[hit.start : hit.end] or not text[:64].lstrip().startswith((b"{", b"[")):
+        return hit
+    closing = re.compile(rb'(?<!\\)(?:\\\\)*+"').search(text, hit.start, hit.end)
+    if not closing:
+        return hit
+    end = closing.end() - 1
+    # If more than punctuation follows, the match spans several strings, and no token can stand for it.
+    if end == hit.start or not re.compile(rb'"(?:[\]}]|,|$)').match(text, end):
+        return Hit(hit.label, hit.start, hit.end, hit.value, replaceable=False)
+    return Hit(hit.label, hit.start, end, escapes.unescape(text[hit.start : end]).text)
+
+
+def _around(offsets: Sequence[int], size: int) -> Iterator[tuple[int, int]]:
+    start = end = 0
+    for offset in sorted(offsets):
+        if offset - _MARGIN > end:
+            if end:
+                yield start, end
+            start = offset - _MARGIN
+        end = min(size, offset + _MARGIN)
+    if end:
+        yield start, end
+
+
+def _quoted_spans(text: bytes) -> Iterator[tuple[int, int]]:
+    done = 0
+    for match in _QUOTED.finditer(text):
+        before = text[max(done, match.start() - 4096) : match.start()]
+        yield match.start() - _URL_TEXT.match(before[::-1]).end(), match.end()  # type: ignore[union-attr]
+        done = match.end()
