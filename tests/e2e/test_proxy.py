@@ -318,6 +318,13 @@ def test_mitmdump_stays_guarded_when_the_script_breaks_or_goes(tmp_path):
         assert closed.connections == 0
 
 
+def test_mitmdump_forwards_nothing_when_another_addon_silences_ours(tmp_path):
+    patch = "from mitmproxy.exceptions import AddonHalt\ndef client_connected(client): raise AddonHalt"
+    with Origin() as origin, start("mitmdump", write_policy(tmp_path), patch=patch) as proxy:
+        assert proxy.request("GET", origin.url()).status_code == 502
+        assert origin.connections == 0
+
+
 def test_env_is_all_that_curl_wget_and_git_need(tmp_path):
     served = tmp_path / "served"
     subprocess.run(["git", "init", "-q", "--bare", served / "r.git"], check=True)

@@ -156,6 +156,13 @@ def test_a_slow_reader_slows_the_server_and_memory_stays_flat(tmp_path, origin, 
         assert proxy.memory() - before < 50
 
 
+def test_an_upload_that_cannot_be_held_is_denied(tmp_path, origin):
+    patch = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000_000, 20_000_000))"
+    with Proxy(write_policy(tmp_path, allowed_domains=[origin.authority]), patch=patch) as proxy:
+        assert denial(proxy.request("PUT", origin.url(), data=prose(22_000_000)))["rule"] == "proxy.spool"
+    assert origin.connections == 0
+
+
 def test_a_session_carries_on_after_a_denial(proxy, plain_origin):
     with proxy.connect() as sock:
         for method, query, status in (

@@ -31,6 +31,7 @@ def service(request):
             yield message
 
     methods = {
+        "Interrupt": grpc.stream_stream_rpc_method_handler(lambda *_: iter([bytes(3_000_000)])),
         "Echo": grpc.unary_unary_rpc_method_handler(echo),
         "Nothing": grpc.unary_stream_rpc_method_handler(lambda *_: iter(())),
         "Chat": grpc.stream_stream_rpc_method_handler(chat),
@@ -101,6 +102,14 @@ def test_a_stream_flows_both_ways_until_a_secret_ends_it(proxy, service):
         outgoing.put(None)
     assert failure.value.code() == grpc.StatusCode.PERMISSION_DENIED
     assert service.received == [b"one"]
+
+
+def test_a_server_may_finish_while_the_client_is_still_sending(proxy, service):
+    outgoing = queue.Queue()
+    with service.connect(proxy) as channel:
+        replies = channel.stream_stream("/t/Interrupt")(iter(outgoing.get, None), timeout=60)
+        assert (list(map(len, replies)), replies.code()) == ([3_000_000], grpc.StatusCode.OK)
+        outgoing.put(None)
 
 
 def test_a_message_past_the_limit_is_refused(impatient_proxy, service):

@@ -50,6 +50,17 @@ def test_a_request_with_no_usable_target_gets_400(proxy, line):
         assert read_response(sock).status == 400
 
 
+def test_a_client_cannot_pick_what_the_next_hop_drops(proxy, plain_origin):
+    proxy.request("POST", plain_origin.url(), data="hi", headers={"Connection": "Content-Length, close"})
+    assert plain_origin.requests[0].headers.get_all("Connection") == ["close"]
+
+
+def test_http2_cannot_be_claimed_in_a_request_line(proxy, plain_origin):
+    with proxy.connect() as sock:
+        sock.sendall(f"GET {plain_origin.url()} HTTP/2.0\r\n\r\n".encode())
+        assert read_response(sock).status == 400
+
+
 def test_connect_is_not_passed_on_inside_a_connection(proxy, plain_origin):
     with proxy.connect(plain_origin.authority) as sock:
         sock.sendall(b"CONNECT /x HTTP/1.1\r\n\r\n")

@@ -53,8 +53,14 @@ def test_a_signed_url_is_for_the_host_that_it_names(tmp_path):
     signed, cookie = secrets.jwt(), secrets.jwt()
     headers = {"Location": f"http://files.test/a.zip?sig={signed}", "Set-Cookie": f"sid={cookie}"}
     routes = {"http://site.test/download": lambda handler: handler.reply(status=302, headers=headers)}
+    batch = json.dumps({"href": f"http://files.test/b?a=1&sig={secrets.jwt()}"}).replace("&", "\\u0026")
+    routes["http://site.test/batch"] = lambda handler: handler.reply(batch.encode(), headers=JSON)
     policy = write_policy(tmp_path, allowed_domains=["site.test", "files.test"])
     with Origin(routes=routes) as server, Proxy(policy, environment={"HTTP_PROXY": server.url()}) as proxy:
         assert proxy.request("GET", "http://site.test/download").text == "ok"
+        denial(proxy.request("GET", json.loads(batch)["href"]))
+        assert (
+            proxy.request("GET", proxy.request("POST", "http://site.test/batch").json()["href"]).text == "ok"
+        )
         denial(proxy.request("GET", f"http://site.test/?sig={signed}"))
         denial(proxy.request("GET", "http://files.test/", cookies={"sid": cookie}))

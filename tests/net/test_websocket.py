@@ -1,6 +1,7 @@
 import contextlib
 import json
 import queue
+import socket
 import ssl
 import threading
 from types import SimpleNamespace
@@ -77,6 +78,12 @@ def test_the_servers_close_reaches_the_client(proxy, echo):
         assert closing(peer).reason == "as you wish"
 
 
+def test_the_server_learns_when_the_client_vanishes(proxy, echo):
+    with echo.open(proxy) as peer:
+        peer.socket.shutdown(socket.SHUT_RDWR)
+        assert echo.ends.get(timeout=30) == ([], None)
+
+
 WAYS = {
     "text": lambda peer, key: peer.send(f"use {key}"),
     "binary": lambda peer, key: peer.send(b"\xff " + key.encode()),
@@ -101,8 +108,10 @@ def test_a_secret_ends_the_connection_and_does_not_arrive(proxy, echo, way):
 def test_a_key_cut_across_messages_is_not_completed(proxy, echo):
     key = secrets.github_token()
     with echo.open(proxy) as peer:
-        for piece in (key[:5], key[5:10], key[10:]):
+        for piece in (key[:5], key[5:10]):
             peer.send(piece)
+            assert peer.recv(30) == piece
+        peer.send(key[10:])
         assert closing(peer).code == 1008
     assert echo.ends.get(timeout=30)[0] == [key[:5], key[5:10]]
 

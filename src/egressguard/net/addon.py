@@ -12,6 +12,7 @@ from pathlib import Path
 
 from mitmproxy import ctx
 from mitmproxy.connection import Client
+from mitmproxy.proxy.server_hooks import ServerConnectionHookData
 
 from egressguard.guard import Guard
 from egressguard.net.connection import Connection, Shared
@@ -60,6 +61,10 @@ class GuardAddon:
             await asyncio.wait([wire.lost])
         finally:
             del self._connections[connection]
+
+    def server_connect(self, data: ServerConnectionHookData) -> None:
+        """Ours never come this way. One that does has got around us, as a replayed request would."""
+        data.server.error = "egressguard has not checked this connection"
 
     async def drain(self) -> None:
         """Close each connection once it is idle. Cancelling this closes the rest."""

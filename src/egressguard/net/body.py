@@ -1,6 +1,7 @@
 """Holds a request's body back until it has been scanned: in memory, or on disk when it is large."""
 
 import asyncio
+import contextlib
 import os
 import tempfile
 from collections.abc import AsyncIterator, Sequence
@@ -19,6 +20,10 @@ REWRITE_LIMIT = 64 * 1024 * 1024
 STALL_SECONDS = 120
 
 
+class NoRoom(Exception):
+    """The spool cannot be written."""
+
+
 class HeldBody:
     def __init__(self, media_type: str, content_encoding: str) -> None:
         self.size = 0
@@ -29,14 +34,17 @@ class HeldBody:
 
     async def receive(self, source: Inbox, scanner: Scanner) -> Inspection:
         """Take in the whole body and scan it. Raises TimeoutError if the client stalls."""
-        kind = {"place": "body", "media_type": self._media_type, "content_encoding": self._encoding}
+        media_type, encoding = self._media_type, self._encoding
         batch = await _read_batch(source)
         if source.exhausted:
             self._content, self.size = batch, len(batch)
-            return await scanning(batch, partial(scanner.scan, batch, **kind))  # type: ignore[arg-type]
+            scan = partial(
+                scanner.scan, batch, place="body", media_type=media_type, content_encoding=encoding
+            )
+            return await scanning(batch, scan)
         # The file has no name, so it is gone when closed, even if the process is killed.
         self._spool = spool = tempfile.TemporaryFile(dir=state.folder("spool"))  # noqa: SIM115
-        stream = scanner.stream(**kind)  # type: ignore[arg-type]
+        stream = scanner.stream(place="body", media_type=media_type, content_encoding=encoding)
         while batch:
             self.size += len(batch)
             await in_thread(partial(_keep, batch, spool, stream))
@@ -70,7 +78,8 @@ class HeldBody:
     async def discard(self) -> None:
         if spool := self._spool:
             self._spool = None
-            await in_thread(spool.close)  # Freeing a gigabyte takes a while.
+            with contextlib.suppress(OSError):  # What could not be written is tried again here.
+                await in_thread(spool.close)  # Freeing a gigabyte takes a while.
 
 
 async def _read_batch(source: Inbox) -> bytes:
@@ -87,6 +96,9 @@ async def read_soon(source: Inbox) -> bytes:
 
 
 def _keep(batch: bytes, spool: IO[bytes], stream: ScanStream) -> None:
-    spool.write(batch)
-    spool.flush()
+    try:
+        spool.write(batch)
+        spool.flush()
+    except OSError as error:
+        raise NoRoom from error
     stream.feed(batch)

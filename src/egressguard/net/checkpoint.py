@@ -11,7 +11,7 @@ from egressguard.guard import Guard
 from egressguard.model import Decision, HttpAction, Inspection
 
 # Plain text up to this size is scanned faster than it is handed to a thread.
-_INLINE_LIMIT = 8 * 1024
+INLINE_LIMIT = 8 * 1024
 # Apart from the loop's own pool, so that scans never hold up name look-ups.
 _WORKERS = ThreadPoolExecutor(max_workers=8, thread_name_prefix="scan")
 
@@ -97,6 +97,6 @@ async def in_thread[T](work: Callable[[], T]) -> T:
 async def scanning[T](data: bytes, work: Callable[[], T]) -> T:
     """Do `work`, which scans `data`, where it holds up no other client."""
     # Compressed data, whose size says nothing of its cost, is never ASCII.
-    if len(data) <= _INLINE_LIMIT and data.isascii():
+    if len(data) <= INLINE_LIMIT and data.isascii():
         return work()
     return await in_thread(work)

@@ -86,6 +86,8 @@ class Connection:
             for task in self._exchanges:
                 task.cancel()
             self._upstreams.close()
+            if self._link:
+                self._link.close()
             self._wire.close(linger=True)
 
     async def _serve_site(self, destination: Destination) -> None:
@@ -190,8 +192,11 @@ class Connection:
     async def _handle(self, channel: Channel, request: Request) -> None:
         channel.task = asyncio.current_task()
         try:
+            await channel.flush()  # A client that reads no replies is given no more.
             if reply := await self._dispatch(channel, request):
                 await answer(channel, request, reply, drop=request.data.method == b"CONNECT")
+        except Disconnected:
+            pass
         except Exception as error:
             logs.failure("request_failed", error)
             await answer(channel, request, replies.error_reply(500, f"it failed ({logs.describe(error)})"))

@@ -2,13 +2,15 @@
 
 import contextlib
 from collections.abc import Sequence
+from functools import partial
 
 from mitmproxy.http import Headers, Request, Response
 
-from egressguard.model import Decision
+from egressguard import state
+from egressguard.model import Decision, Inspection
 from egressguard.net import grpc, replies
-from egressguard.net.body import STALL_SECONDS, HeldBody, read_soon
-from egressguard.net.checkpoint import Checkpoint, Denied, with_content
+from egressguard.net.body import STALL_SECONDS, HeldBody, NoRoom, read_soon
+from egressguard.net.checkpoint import INLINE_LIMIT, Checkpoint, Denied, in_thread, with_content
 from egressguard.net.issued import IssuedTokens
 from egressguard.net.link import Channel, Link, Refused
 from egressguard.net.messages import duplex
@@ -45,9 +47,8 @@ class Exchange:
         except Malformed as error:
             await self._answer(replies.error_reply(400, str(error)))
         except TimeoutError:
-            await self._answer(
-                replies.error_reply(408, f"the upload stalled for {STALL_SECONDS} s"), drop=True
-            )
+            reason = f"the upload stalled for {STALL_SECONDS} s"
+            await self._answer(replies.error_reply(408, reason), drop=True)
         except Unreachable as error:
             await self._answer(replies.error_reply(502, str(error)))
         except Disconnected as error:
@@ -59,7 +60,8 @@ class Exchange:
 
     async def _guard(self) -> None:
         outbound, checkpoint = self._outbound, self._checkpoint
-        self._action = with_content(self._action, outbound.scan(checkpoint.guard.scanner))
+        scan = partial(outbound.scan, checkpoint.guard.scanner)
+        self._found(scan() if outbound.size <= INLINE_LIMIT else await in_thread(scan))
         if not outbound.consistent:
             raise checkpoint.refusal(
                 self._action,
@@ -81,12 +83,20 @@ class Exchange:
     async def _hold_body(self) -> None:
         outbound, scanner = self._outbound, self._checkpoint.guard.scanner
         self._body = HeldBody(outbound.value(b"content-type"), outbound.value(b"content-encoding"))
-        self._action = with_content(self._action, await self._body.receive(self._client, scanner))
+        try:
+            self._found(await self._body.receive(self._client, scanner))
+        except NoRoom:
+            reason = "there is no room on disk to hold this upload while it is scanned"
+            hint = f"Make room in {state.home()}."
+            raise self._checkpoint.refusal(self._action, "proxy.spool", reason, hint) from None
         if trailers := self._client.trailers:
             check_headers(trailers.fields)
-            self._action = with_content(
-                self._action, scan_fields(scanner, header_fields("trailer", trailers.fields))
+            self._found(
+                await in_thread(partial(scan_fields, scanner, header_fields("trailer", trailers.fields)))
             )
+
+    def _found(self, content: Inspection) -> None:
+        self._action = with_content(self._action, content)
 
     async def _redact(self, decision: Decision) -> None:
         if not self._body or any(finding.place != "body" for finding in decision.findings):
@@ -115,13 +125,15 @@ class Exchange:
         proxy_headers = list(parent.headers) if parent and self._route.relayed else None
         head = outbound.for_server(http2=link.http2, proxy_headers=proxy_headers)
         self._server = server = link.request(head, empty=not outbound.has_body)
-        whole = self._body.whole if self._body else None if outbound.has_body else b""
-        if whole is None:
-            await duplex(self._send_body(server), self._relay_response(server))
-        else:
+        if not outbound.has_body:
+            server.send_end()
+        elif self._body and (whole := self._body.whole) is not None:
             server.send(whole)
             server.send_end(self._client.trailers)
-            await self._relay_response(server)
+        else:
+            await duplex(self._send_body(server), self._relay_response(server))
+            return
+        await self._relay_response(server)
 
     async def _send_body(self, server: Channel) -> None:
         # A server may answer early and stop reading; its answer still counts.
@@ -142,9 +154,10 @@ class Exchange:
         response = await server.read_response()
         if response.status_code == 407 and self._route.relayed:
             raise parent_refusal(407)
-        tokens = IssuedTokens(self._checkpoint.guard, self._action.host, response)
+        tokens = IssuedTokens(self._checkpoint.guard, self._action, response)
         if response.status_code == 101:
-            return await self._upgrade(server, response)
+            await self._upgrade(server, response)
+            return
         empty = server.exhausted and not server.trailers and (server.link.http2 or not _is_chunked(response))
         client.send_head(_for_client(response, self._outbound.request, empty=empty), empty=empty)
         while not server.exhausted:
@@ -155,23 +168,23 @@ class Exchange:
             client.send(data)
             if server.size:
                 await client.flush()
-        client.send_end(server.trailers)
-        return None
+        await client.finish(server.trailers)
 
     async def _upgrade(self, server: Channel, response: Response) -> None:
         if not self._outbound.websocket or response.headers.get("upgrade", "").lower() != "websocket":
             raise Unreachable("the server switched to a protocol that cannot be scanned")
         self._client.send_head(response, empty=True)
         self._client.send_end()
-        await WebSocket(
-            self._client.link.detach(), server.link.detach(), self._checkpoint, self._action
-        ).relay()
+        wires = self._client.link.detach(), server.link.detach()
+        await WebSocket(*wires, self._checkpoint, self._action).relay()
 
     async def _deny(self, decision: Decision) -> None:
         if not self._outbound.grpc:
             await self._answer(replies.denial_reply(decision))
         elif self._client.sent_head:
-            self._client.send_end(replies.grpc_denial_trailers(decision))
+            self._close_server()
+            with contextlib.suppress(Disconnected):
+                await self._client.finish(replies.grpc_denial_trailers(decision))
         else:
             await self._answer(replies.grpc_denial_reply(decision))
 
@@ -196,7 +209,6 @@ async def answer(client: Channel, request: Request, reply: Response, *, drop: bo
     if drop or (not client.ended and "expect" in request.headers):
         reply.headers["Connection"] = "close"
     with contextlib.suppress(Disconnected, TimeoutError):
-        await client.flush()
         client.send_head(reply, empty=not content)
         client.send(content)
         client.send_end()

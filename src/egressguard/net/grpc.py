@@ -1,5 +1,6 @@
 """Cuts a gRPC request into its messages, so that each is cleared as it comes."""
 
+import asyncio
 import struct
 from collections.abc import Iterator
 from functools import partial
@@ -55,5 +56,6 @@ async def send_messages(
             checkpoint.clear_message(action, irreplaceable(await scanning(message, scan)))
             server.send(frame)
             await server.flush()
+            await asyncio.sleep(0)  # One read can hold thousands, and other clients must have a turn.
     if framer.pending:
         raise Malformed("the request ends in the middle of a gRPC message")

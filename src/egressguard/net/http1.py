@@ -5,7 +5,7 @@ import abc
 import h11
 from h11._readers import ChunkedReader
 from h11._receivebuffer import ReceiveBuffer
-from mitmproxy.http import Headers
+from mitmproxy.http import Headers, Message
 from mitmproxy.net.http import http1
 from mitmproxy.net.http.validate import validate_headers
 from mitmproxy.proxy import commands, events
@@ -90,6 +90,7 @@ class Http1Server(_Http1, http.Http1Server):
 
     def read_head(self, lines: list[bytes]) -> CommandGenerator[None]:
         self.request = request = http1.read_request_head(lines)
+        _check_version(request)
         validate_headers(request)
         size = http1.expected_http_body_size(request)
         self.begin_body(size)
@@ -110,6 +111,7 @@ class Http1Client(_Http1, http.Http1Client):
         if not self.request or self.stream_id is None:
             raise ValueError("a reply that nobody asked for")
         response = http1.read_response_head(lines)
+        _check_version(response)
         if response.status_code < 200 and response.status_code != 101:
             return  # Interim: the real reply follows.
         size = http1.expected_http_body_size(self.request, response)
@@ -118,3 +120,8 @@ class Http1Client(_Http1, http.Http1Client):
         self.response = response
         self.begin_body(size)
         yield http.ReceiveHttp(http.ResponseHeaders(self.stream_id, response, size == 0))
+
+
+def _check_version(message: Message) -> None:
+    if message.data.http_version not in (b"HTTP/1.1", b"HTTP/1.0"):
+        raise ValueError("it would later be taken for HTTP/2")

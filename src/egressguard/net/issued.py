@@ -1,19 +1,24 @@
 """Notes the tokens that a server hands out, so that they may return to it."""
 
+import contextlib
+import json
 import re
 from functools import partial
 from urllib.parse import urlsplit
 
 from mitmproxy.http import Response
 
+from egressguard.detect import decode_content
 from egressguard.guard import Guard
-from egressguard.model import Category, Inspection
+from egressguard.model import Category, HttpAction, Inspection
 from egressguard.net.checkpoint import scanning
 from egressguard.net.destination import parse_destination
 from egressguard.net.request import index, target_fields
 
-#: Replies to a login are a few KB; anything much larger is data.
-BODY_LIMIT = 64 * 1024
+# A large reply to a GET is data, and package managers fetch thousands; a batch of signed URLs is POSTed for.
+_GET_LIMIT = 64 * 1024
+_POST_LIMIT = 512 * 1024
+_JSON_URL = re.compile(rb'"https?:[^"?]+\?[^"]+"')
 _TOKEN_HEADER = re.compile(rb"cookie|token|auth|session|secret|key|jwt|csrf|xsrf")
 _TOKEN_BODY = re.compile(rb"[/+]json\s*(?:;|$)|x-amz-json|x-www-form-urlencoded", re.IGNORECASE)
 
@@ -21,48 +26,54 @@ _TOKEN_BODY = re.compile(rb"[/+]json\s*(?:;|$)|x-amz-json|x-www-form-urlencoded"
 class IssuedTokens:
     """Watches one response. Each token is noted before the bytes that complete it reach the client."""
 
-    def __init__(self, guard: Guard, host: str, response: Response) -> None:
+    def __init__(self, guard: Guard, request: HttpAction, response: Response) -> None:
         self._guard = guard
-        self._host = host
+        self._host = host = request.host
+        self._limit = _GET_LIMIT if request.method == "GET" else _POST_LIMIT
         self._headers = headers = index(response.headers)
         if names := set(filter(_TOKEN_HEADER.search, headers)):
             fields = [
-                (f"header:{name.decode().lower()}", value)
+                (f"header:{name.decode('latin-1').lower()}", value)
                 for name, value in response.headers.fields
                 if name.lower() in names
             ]
             self._note(host, guard.scanner.scan_fields(fields))
         if location := headers.get(b"location"):
-            self._note_redirect(location)
+            self._note_url(location.decode("latin-1"))
         self._body = bytearray() if _TOKEN_BODY.search(headers.get(b"content-type", b"")) else None
 
     async def watch(self, data: bytes, *, last: bool) -> None:
         if self._body is None:
             return
-        if len(self._body) + len(data) > BODY_LIMIT:
+        if len(self._body) + len(data) > self._limit:
             self._body = None
             return
         self._body += data
         if last and (body := bytes(self._body)):
-            scan = partial(
-                self._guard.scanner.scan,
-                body,
-                place="body",
-                media_type=self._headers[b"content-type"].decode("latin-1"),
-                content_encoding=self._headers.get(b"content-encoding", b"").decode("latin-1"),
-            )
-            self._note(self._host, await scanning(body, scan))
+            await scanning(body, partial(self._note_body, body))
 
-    def _note_redirect(self, location: bytes) -> None:
+    def _note_body(self, body: bytes) -> None:
+        media_type = self._headers[b"content-type"].decode("latin-1")
+        encoding = self._headers.get(b"content-encoding", b"").decode("latin-1")
+        content = self._guard.scanner.scan(
+            body, place="body", media_type=media_type, content_encoding=encoding
+        )
+        if self._note(self._host, content):
+            # Git LFS and artifact stores hand out their signed URLs in JSON.
+            for quoted in _JSON_URL.findall(decode_content(body, encoding) if encoding else body):
+                with contextlib.suppress(ValueError):
+                    self._note_url(json.loads(quoted))
+
+    def _note_url(self, location: str) -> None:
         """A signed URL is for the host that it names."""
         try:
-            url = urlsplit(location.decode("latin-1"))
+            url = urlsplit(location)
             host = parse_destination(url.netloc, 443).host if url.netloc else self._host
         except ValueError:
             return
-        target = f"{url.path}?{url.query}".encode("latin-1")
-        self._note(host, self._guard.scanner.scan_fields(target_fields(target)))
+        self._note(host, self._guard.scanner.scan_fields(target_fields(f"{url.path}?{url.query}".encode())))
 
-    def _note(self, host: str, content: Inspection) -> None:
+    def _note(self, host: str, content: Inspection) -> bool:
         if digests := {each.digest for each in content.findings if each.category is Category.CREDENTIAL}:
             self._guard.note_issued(host, digests)
+        return bool(digests)

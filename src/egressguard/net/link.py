@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterable
 
+from h2.errors import ErrorCodes
 from mitmproxy.http import Headers, Request, Response
 from mitmproxy.proxy import commands, events
 from mitmproxy.proxy.layers import http
@@ -84,6 +85,12 @@ class Channel(Inbox):
         else:
             self._send(end)
         self.link.flush()
+
+    async def finish(self, trailers: Headers | None) -> None:
+        """`send_end`, in a way that loses nothing if `close` must then stop a peer that is still sending."""
+        if not self.ended:
+            await self.flush()
+        self.send_end(trailers)
 
     async def flush(self) -> None:
         """Send what waits, and return once the peer is ready for more."""
@@ -219,10 +226,10 @@ class Link:
             return
         finished = channel.ended and channel.sent_end
         if isinstance(self.layer, Http2Server | Http2Client):
-            if not finished:
-                reset = http.ResponseProtocolError if self.serving else http.RequestProtocolError
-                code = http.ErrorCode.KILL if self.serving else http.ErrorCode.CANCEL
-                self.run(self.layer.handle_event(reset(channel.id, "", code)))
+            if not finished and not self.layer.is_closed(channel.id):
+                # After a whole response, NO_ERROR only asks the client to stop sending (RFC 9113, 8.1).
+                answered = ErrorCodes.NO_ERROR if channel.sent_end else ErrorCodes.INTERNAL_ERROR
+                self.layer.h2_conn.reset_stream(channel.id, answered if self.serving else ErrorCodes.CANCEL)
             self.layer.streams.pop(channel.id, None)
             self.flush()
         elif not finished:

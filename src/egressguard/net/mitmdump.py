@@ -25,7 +25,11 @@ _REFUSED_OPTIONS = {
     "proxyauth": "use `egressguard env --session NAME`",
     "upstream_auth": "put the credentials in HTTPS_PROXY",
     "client_certs": "use `egressguard proxy --client-cert`",
-    "client_replay": "replayed requests would not be checked",
+    "block_list": "name the host under network_policy.denied_domains",
+    **dict.fromkeys(
+        ("map_local", "map_remote", "modify_body", "modify_headers", "save_stream_file", "server_replay"),
+        "it works on flows, and mitmproxy is shown none",
+    ),
 }
 
 

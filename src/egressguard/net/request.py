@@ -1,5 +1,6 @@
 """Reads a request's head: where it goes, what must be scanned, and what is passed on."""
 
+import copy
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -19,13 +20,16 @@ _TOKEN = re.compile(rb"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
 # HTTP/2 lets through what would split a request once it is written as HTTP/1.
 _TARGET = re.compile(rb"\*|/[^\x00-\x20\x7f]*")
 _LINE_BREAK = re.compile(rb"[\r\n\x00]")
+_PERSISTENCE = re.compile(rb"close|keep-alive", re.IGNORECASE)
 _GRPC = re.compile(r"application/grpc(?:$|[+;])")
 # Pushing first: of two, the stricter must be the one that is judged.
 _GIT_SERVICES = ("git-receive-pack", "git-upload-pack")
-# Meant for the proxy, or set by it. WebSocket extensions go, so that every frame can be read.
+# Meant for the proxy, or set by it. Connection could tell a later hop to drop the body's framing.
+# WebSocket extensions go, so that every frame can be read.
 _NOT_PASSED_ON = frozenset(
     {
         b"host",
+        b"connection",
         b"proxy-authorization",
         b"proxy-connection",
         b"expect",
@@ -72,7 +76,7 @@ class Outbound:
     def action(self) -> HttpAction:
         """The request as rules see it, before any of it has been scanned."""
         path, _, query = self.request.path.partition("?")
-        services = parse_qs(query).get("service", ()) if query and path.endswith("refs") else ()
+        services = parse_qs(query).get("service", ()) if query else ()
         return HttpAction(
             method=self.request.method,
             scheme="https" if self.tls else "http",
@@ -89,6 +93,10 @@ class Outbound:
         fields += target_fields(data.path)
         fields += header_fields("header", self.headers)
         return scan_fields(scanner, fields)
+
+    @property
+    def size(self) -> int:
+        return len(self.request.data.path) + sum(len(name) + len(value) for name, value in self.headers)
 
     def drop_headers(self, *names: bytes) -> None:
         self.headers = [field for field in self.headers if field[0].lower() not in names]
@@ -112,20 +120,22 @@ class Outbound:
             headers = [(b"Host", authority), *self._http1_headers(), *(proxy_headers or ())]
             url_host = self.destination.authority.removesuffix(":80").encode()
             authority = b"" if proxy_headers is None else url_host
-        scheme = b"https" if self.tls else b"http"
-        return Request(
-            "", 0, data.method, scheme, authority, data.path, version, Headers(headers), None, None, 0, None
-        )
+        # A copy, since the constructor spends a tenth of a request's time on checking types.
+        head = copy.copy(self.request)
+        head.data = sent = copy.copy(data)
+        sent.scheme, sent.authority = b"https" if self.tls else b"http", authority
+        sent.http_version, sent.headers = version, Headers(headers)
+        return head
 
     def _http1_headers(self) -> list[Header]:
         if self.websocket:
-            return [*self.headers, (b"Upgrade", b"websocket")]
+            return [*self.headers, (b"Connection", b"Upgrade"), (b"Upgrade", b"websocket")]
+        if wish := _PERSISTENCE.search(self._values.get(b"connection", b"")):
+            return [*self.headers, (b"Connection", wish[0])]
         if self.http2 and (crumbs := [value for name, value in self.headers if name == b"cookie"]):
             # HTTP/2 may split the one Cookie header of HTTP/1 (RFC 9113, 8.2.3).
-            return [
-                *(field for field in self.headers if field[0] != b"cookie"),
-                (b"cookie", b"; ".join(crumbs)),
-            ]
+            others = [field for field in self.headers if field[0] != b"cookie"]
+            return [*others, (b"cookie", b"; ".join(crumbs))]
         return self.headers
 
     def _check_form(self) -> None:
@@ -145,9 +155,8 @@ class Outbound:
     def _locate(self, site: Site | None) -> tuple[Destination, bool]:
         """The destination, and whether every name that the client gave for it agrees."""
         data = self.request.data
-        names = [
-            name.decode(errors="replace") for name in (data.authority, self._values.get(b"host")) if name
-        ]
+        # The first is the one that is sent on, and so the one that is scanned.
+        names = [name.decode(errors="replace") for name in (self.authority, data.authority) if name]
         try:
             if site:
                 target = site.destination
@@ -156,7 +165,7 @@ class Outbound:
                     target = parse_destination(site.sni or "".join(names[:1]), target.port)
                     target = target._replace(port=site.destination.port)
             else:
-                target = parse_destination(names[0], 443 if self.tls else 80)
+                target = parse_destination(names[-1], 443 if self.tls else 80)
             claims = [parse_destination(name, target.port) for name in names]
         except ValueError as error:
             raise Malformed(str(error)) from None

@@ -48,6 +48,7 @@ class Impersonator:
         names = _LOOPBACK_NAMES if name in _LOOPBACK_NAMES else dict.fromkeys([name.removesuffix("."), name])
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.sslobject_class = Greeted
+        context.num_tickets = 1
         context.sni_callback = self._choose
         context.set_alpn_protocols(["h2", "http/1.1"])
         with tempfile.NamedTemporaryFile(dir=state.folder("keys")) as file:  # `ssl` loads only from files.

@@ -32,6 +32,7 @@ class _End:
             self.frames.receive_bytes(data)
             for frame in self.frames.received_frames():
                 yield frame
+                await asyncio.sleep(0)  # One read can hold thousands, and other clients must have a turn.
 
     async def send(
         self, opcode: Opcode, payload: str | bytes | tuple[int, str], *, last: bool = True
