@@ -22,6 +22,7 @@ from egressguard.model import (
     check_session_name,
 )
 from egressguard.policy import Policy, decide, load_policy
+from egressguard.policy.grants import GrantFiles
 from egressguard.sanitise import Sanitiser
 from egressguard.store import Event, Recorder, Store
 from egressguard.store.events import make_event, new_event_id
@@ -100,12 +101,25 @@ class Guard:
         check_session_name(name)
         self.session = self.store.join_session(name)
         self._folded: set[int] = set()
+        self._grants = GrantFiles(name)
+        self._grants_stamp: object = None
+
+    def _follow_grants(self) -> None:
+        """What `egressguard allow` changed holds from the very next request."""
+        if (stamp := self._grants.stamp()) != self._grants_stamp:
+            grants = self._grants.read()
+            if grants != list(self.policy.inputs.grants):
+                self.policy = self.policy.varied(grants=grants)
+                self.store.remember_policy(self.policy.version, self.policy.texts)
+            self._grants_stamp = stamp
 
     def _decide(self, action: Action) -> tuple[Action, Decision, tuple[str, ...]]:
         """The action with the session's facts filled in, its decision, and the events that led to it."""
         causes: tuple[str, ...] = ()
         try:
-            if action.content.findings and isinstance(action, HttpAction):
+            if isinstance(action, HttpAction):
+                self._follow_grants()
+            if isinstance(action, HttpAction) and action.content.findings:
                 facts = self.store.facts(
                     self.session.name, {found.digest for found in action.content.findings}
                 )

@@ -85,6 +85,11 @@ def test_a_file_can_reopen_what_its_pack_made_read_only(tmp_path):
     assert rules.http("GET", "https://other.test/").origin.file == str(rules.file)
 
 
+def test_a_file_can_make_read_only_what_its_pack_opened(tmp_path):
+    rules = Rules(tmp_path, "extends: coding-agent\nnetwork_policy: {read_only_domains: [api.openai.com]}")
+    assert not rules.allows("POST", "https://api.openai.com/v1/files")
+
+
 def test_lists_add_up_and_methods_replace(tmp_path):
     write(
         tmp_path / "base/a.yaml",

@@ -14,6 +14,7 @@ _COMMANDS = {
     "proxy": "Guard the requests of anything that sets HTTP_PROXY.",
     "env": "Print the proxy and CA variables for a shell or container.",
     "mount": "Serve a folder through the file rules.",
+    "allow": "Open a host at once, for agents that are running too.",
     "why": "Explain a denial.",
     "log": "Show the trace.",
     "init": "Write a starting policy for this project.",

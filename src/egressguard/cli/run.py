@@ -14,12 +14,28 @@ from egressguard.policy import load_policy
 from egressguard.policy.review import tracked_denials
 
 
+def _parse_ports(
+    _context: click.Context, _option: click.Parameter, values: tuple[str, ...]
+) -> dict[int, int]:
+    port = click.IntRange(1, 65535)
+    pairs = [value.rpartition(":") for value in values]
+    return {port(outside or inside): port(inside) for outside, _, inside in pairs}
+
+
 @click.command(context_settings={"allow_interspersed_args": False})
 @policy_option
 @workspace_option
 @audit_option
 @upstream_ca_option
 @click.option("--session", help="The session that events are recorded in [default: a new one].")
+@click.option(
+    "--publish",
+    "published",
+    multiple=True,
+    metavar="[HOST_PORT:]PORT",
+    callback=_parse_ports,
+    help="Let the host reach a server inside, at localhost. May be repeated.",
+)
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
     policy_file: Path | None,
@@ -27,6 +43,7 @@ def run(
     audit: bool,
     upstream_cas: tuple[Path, ...],
     session: str | None,
+    published: dict[int, int],
     command: tuple[str, ...],
 ) -> None:
     """Run COMMAND with its network and files guarded.
@@ -46,4 +63,4 @@ def run(
     layout = plan_layout(load_policy(policy_file, workspace, audit=audit), os.environ)
     print_notes([*layout.notes, *tracked_denials(layout.policy)])
     session = session or f"run-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
-    sys.exit(supervise(command, layout, session, upstream_cas))
+    sys.exit(supervise(command, layout, session, upstream_cas, published))

@@ -1,7 +1,9 @@
 """A policy ready to decide: immutable, so that a reload can swap one reference."""
 
+import dataclasses
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -33,12 +35,14 @@ class Layer:
     def __init__(self, source: Source, inputs: "Inputs", *, is_system: bool) -> None:
         self.source = source
         settings = self.settings = source.settings
+        for granted in () if is_system else inputs.grants:
+            settings = self.settings = settings.extended(granted.settings)
         built_in = inputs.built_in.settings
         rules = compile_rules(settings, inputs.workspace)
         http_rules = [rule for rule in rules if isinstance(rule, HttpRule)]
         file_rules = [rule for rule in rules if isinstance(rule, FileRule)]
         self.audits = settings.get("mode") == "audit" or (inputs.audit and not is_system)
-        self.network = NetworkRules(settings, http_rules, inputs.remotes)
+        self.network = NetworkRules(settings, http_rules, inputs.remotes, takes_grants=not is_system)
         self.content = ContentRules(settings, built_in)
         self.files = FileRules(
             settings, Settings() if is_system else built_in, file_rules, inputs.workspace, inputs.loans
@@ -77,7 +81,8 @@ class Inputs:
     main_is_fixed: bool = True
     audit: bool = False
     remotes: Sequence[Remote] = ()
-    loans: Sequence[Loan] = field(default=())
+    loans: Sequence[Loan] = ()
+    grants: Sequence[Source] = ()
 
 
 class Policy:
@@ -87,7 +92,7 @@ class Policy:
         self.main = Layer(inputs.main, inputs, is_system=False)
         self.system = Layer(inputs.system, inputs, is_system=True) if inputs.system else None
         self.layers = [layer for layer in (self.main, self.system) if layer]
-        sources = [inputs.built_in, *(layer.source for layer in self.layers)]
+        sources = [inputs.built_in, *(layer.source for layer in self.layers), *inputs.grants]
         #: The content of every file that this version was made from.
         self.texts = {str(path): content for source in sources for path, content in source.contents.items()}
         facts = msgspec.json.encode([inputs.audit, [str(remote) for remote in inputs.remotes]])
@@ -123,6 +128,9 @@ class Policy:
         self.on_write = max(
             (layer.files.on_write for layer in detecting), key=["allow", "deny"].index, default="allow"
         )
+
+    def varied(self, **inputs: Any) -> "Policy":
+        return Policy(dataclasses.replace(self.inputs, **inputs))
 
     def is_tunnel(self, host: str, port: int) -> bool:
         return bool(self.main.network.tunnels.matching(host, port))

@@ -1,7 +1,7 @@
 """Reads one YAML file against a schema, keeping the line of every value and every mistake."""
 
 import difflib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -35,6 +35,9 @@ class Settings:
     #: Where each key that was written stands, sections and empty lists included.
     origins: dict[str, Origin] = field(default_factory=dict)
 
+    #: The files that they come from; a later one builds on the earlier ones.
+    files: tuple[str, ...] = ()
+
     def entries(self, key: str) -> list[Entry]:
         return self.values.get(key, [])
 
@@ -47,6 +50,13 @@ class Settings:
 
     def get(self, key: str, default: Any = None) -> Any:
         return entry.value if (entry := self.entry(key)) else default
+
+    def extended(self, later: "Settings", replaced: Collection[str] = ()) -> "Settings":
+        """With `later`'s values after these, or for the `replaced` keys, in their place."""
+        values = {
+            key: self.entries(key) * (key not in replaced) + entries for key, entries in later.values.items()
+        }
+        return Settings(self.values | values, self.origins, self.files + later.files)
 
     def nearest_origin(self, key: str) -> Origin:
         """Where `key` stands or, if it is not written, the section that it would go in."""
@@ -99,7 +109,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 def read_document(content: bytes, file: str, schema: Section) -> Settings:
     """Raises PolicyError with every mistake in the file."""
-    settings = Settings(origins={"": Origin(file, 1)})
+    settings = Settings(origins={"": Origin(file, 1)}, files=(file,))
     reader = _Reader(file, schema)
     if root := _compose(content, file):
         reader.read(root, schema, "", settings)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from egressguard.policy import trust
 from egressguard.policy.compiled import Inputs, Policy
+from egressguard.policy.grants import GrantFiles
 from egressguard.policy.paths import Workspace
 from egressguard.policy.remotes import read_remotes
 from egressguard.policy.sources import BUILT_IN, DEFAULT_PACK, FILE_NAME, SYSTEM_FILE, read_source, user_file
@@ -33,7 +34,18 @@ def load_policy(
     system = read_source(SYSTEM_FILE, place) if os.path.lexists(SYSTEM_FILE) else None
     pushes = any(source.settings.get("network_policy.push_to_remotes") for source in (main, system) if source)
     remotes = read_remotes(place.real) if pushes else []
-    policy = Policy(Inputs(place, main, read_source(BUILT_IN, place), system, not is_own, audit, remotes))
+    policy = Policy(
+        Inputs(
+            place,
+            main,
+            read_source(BUILT_IN, place),
+            system,
+            not is_own,
+            audit,
+            remotes,
+            grants=GrantFiles(None).read(),
+        )
+    )
     if is_own and require_trust and not trust.is_accepted(workspace, main):
         raise trust.complaint(workspace)
     return policy

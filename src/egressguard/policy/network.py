@@ -1,5 +1,6 @@
 """Decides where a request may go. What it may carry is decided in content.py."""
 
+import shlex
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -52,7 +53,10 @@ class _Opening(NamedTuple):
 
 
 class NetworkRules:
-    def __init__(self, settings: Settings, rules: Sequence[HttpRule], remotes: Sequence[Remote]) -> None:
+    def __init__(
+        self, settings: Settings, rules: Sequence[HttpRule], remotes: Sequence[Remote], *, takes_grants: bool
+    ) -> None:
+        self._takes_grants = takes_grants
         self.allowed = HostList(settings, "allowed_domains")
         self.read_only = HostList(settings, "read_only_domains")
         self.denied = HostList(settings, "denied_domains")
@@ -144,7 +148,11 @@ class NetworkRules:
         if action.method == "CONNECT" or _is_download(action):
             openings += [_listed(self.read_only.key, entry, "is open for downloads") for entry in read_only]
         else:
-            allowed = [entry for entry in allowed if all(_overrides(entry, limit) for limit in read_only)]
+            allowed = [
+                entry
+                for entry in allowed
+                if all(self._rank(entry) > self._rank(limit) for limit in read_only)
+            ]
         openings += [_listed(self.allowed.key, entry, "is allowed") for entry in allowed]
         for rule in self.rules:
             if rule.verdict is Verdict.ALLOW and (
@@ -160,6 +168,10 @@ class NetworkRules:
                 )
                 openings.append(_Opening(Match(decision), remote.host))
         return openings
+
+    def _rank(self, entry: HostEntry) -> tuple[tuple[bool, int], int]:
+        """Of an allowed and a read-only entry, the narrower is what was meant, and else the later file's."""
+        return entry.pattern.specificity, self._settings.files.index(entry.origin.file)
 
     def _tunnel_openings(self, action: HttpAction) -> list[_Opening]:
         entries = self.tunnels.matching(action.host, action.port)
@@ -179,8 +191,9 @@ class NetworkRules:
         else:
             kind = 'a private address, which "*" does not cover'
         entry = authority(address if is_metadata(address) else action.host, action.port)
-        hint = f'To allow it, add "{entry}" to allowed_domains.'
-        return self._denial("allowed_domains", f"{action.host} leads to {address}, {kind}", hint)
+        return self._denial(
+            "allowed_domains", f"{action.host} leads to {address}, {kind}", self._opening_hint(entry)
+        )
 
     def _closed(self, action: HttpAction) -> Decision:
         """Nothing matched. Name the entry that came closest."""
@@ -192,28 +205,31 @@ class NetworkRules:
             return self._denial(
                 "tunnels", f"this connection to {exact} is not HTTP, so it cannot be checked", hint
             )
-        hint = f'To allow it, add "{entry}" to network_policy.allowed_domains'
         if limits := self.read_only.matching(action.host, action.port):
             reason = f"{entry} is open only for downloads, and this {action.method} sends data"
             if is_push(action) and self._settings.get("network_policy.push_to_remotes"):
                 reason = "pushes go only to the remotes that the workspace had at the start"
-                hint = "To allow it, add the remote and start again, or" + hint.removeprefix("To allow it,")
             key = self.read_only.key
-            return Decision(Verdict.DENY, key, reason, f"{hint}.", limits[-1].origin, matched=(key,))
-        if action.method in ("GET", "HEAD"):
-            hint += " (or to read_only_domains, for downloads alone)"
+            return Decision(
+                Verdict.DENY, key, reason, self._opening_hint(entry), limits[-1].origin, matched=(key,)
+            )
+        hint = self._opening_hint(entry, read_only=_is_download(action))
         return self._denial(
-            "allowed_domains", f"no entry or rule allows {_describe(action, path=False)}", f"{hint}."
+            "allowed_domains", f"no entry or rule allows {_describe(action, path=False)}", hint
         )
+
+    def _opening_hint(self, entry: str, *, read_only: bool = False) -> str:
+        edit = f'add "{entry}" to {(self.read_only if read_only else self.allowed).key}'
+        if not self._takes_grants:
+            return f"To allow it, an administrator can {edit} there."
+        command = f"egressguard allow {shlex.quote(entry)}{' --read-only' * read_only}"
+        return f"To allow it, a person can run `{command}` outside the guard, or {edit}."
 
     def direct(self, action: HttpAction) -> Decision:
         """Explains a connection that the sandbox stopped because it went around the proxy."""
         entry = authority(action.host, action.port)
         reason = f"a program dialled {entry} directly, and the only way out is the proxy"
-        hint = (
-            f'To allow it, add "{entry}" to network_policy.allowed_domains '
-            "(to tunnels, with its port, if it is not HTTP) and reach it by that name."
-        )
+        hint = f"{self._opening_hint(entry)} If it does not speak HTTP, list it under network_policy.tunnels."
         origin = self._settings.nearest_origin(self.allowed.key)
         return Decision(
             Verdict.DENY, "run.direct_connection", reason, hint, origin, ("run.direct_connection",)
@@ -227,13 +243,6 @@ class NetworkRules:
 def _listed(key: str, entry: HostEntry, predicate: str) -> _Opening:
     decision = Decision(Verdict.ALLOW, key, f'"{entry.pattern}" {predicate}', origin=entry.origin)
     return _Opening(Match(decision), entry.pattern)
-
-
-def _overrides(allowed: HostEntry, read_only: HostEntry) -> bool:
-    """The narrower entry says what the author meant; the same host is reopened only from another file."""
-    if allowed.pattern.specificity != read_only.pattern.specificity:
-        return allowed.pattern.specificity > read_only.pattern.specificity
-    return allowed.origin.file != read_only.origin.file
 
 
 def _is_download(action: HttpAction) -> bool:

@@ -66,9 +66,7 @@ def _layer(
     for key in FILE_KEYS:
         for name, origin in settings.entries(key):
             source.contents[Path(name)] = _read(Path(name), origin)
-    for key, entries in settings.values.items():
-        inherited = [] if key in REPLACED_LISTS else source.settings.entries(key)
-        source.settings.values[key] = inherited + entries
+    source.settings = source.settings.extended(settings, REPLACED_LISTS)
     # A pack is not the place to send people for an edit, so only its rules name it, not its keys.
     source.settings.origins |= settings.origins if path.parent != PACKS or not chain else {}
 

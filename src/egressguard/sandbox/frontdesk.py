@@ -28,6 +28,7 @@ class FrontDesk:
         self._guard = guard
         self._sockets = sockets
         self._routes = routes
+        self._own_ports = {*routes.published, *routes.published.values()}
         self._last: tuple[HttpAction | None, float] = (None, 0.0)
         self._noting = threading.Lock()
         sockets.refusals.setblocking(False)
@@ -40,7 +41,7 @@ class FrontDesk:
                 address = socket.inet_ntoa(packet[12:16])
                 (port,) = struct.unpack_from("!H", packet, (packet[0] & 0xF) * 4)
                 # On loopback it is a program waiting for its own server, unless the host has one there.
-                if not address.startswith("127.") or port in listening_ports():
+                if not address.startswith("127.") or port in listening_ports() - self._own_ports:
                     host = self._name_of(address)
                     self._record(HttpAction("CONNECT", "direct", host, port))
 

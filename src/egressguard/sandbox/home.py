@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from egressguard import git, state
@@ -33,7 +33,11 @@ def without_logins(settings: bytes) -> bytes:
 
 
 def prepare_home(
-    workspace: str, real_home: str, mount_points: Iterable[str], mask: Callable[[bytes], bytes]
+    workspace: str,
+    real_home: str,
+    mount_points: Iterable[str],
+    mask: Callable[[bytes], bytes],
+    extras: Mapping[str, bytes],
 ) -> Path:
     """Returns the folder on the host. `mount_points` are the paths below home that will be covered."""
     name = hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
@@ -42,8 +46,8 @@ def prepare_home(
         _clear_way(
             home, Path(path).relative_to(real_home), is_dir=os.path.isdir(path) and not os.path.islink(path)
         )
-    for place, content in _settings(workspace, Path(real_home)):
-        content = mask(content)
+    settings = {place: mask(content) for place, content in _settings(workspace, Path(real_home))}
+    for place, content in {**settings, **extras}.items():
         last_given = given / place.replace("/", "%")
         # What the agent made of a file stays, until the user changes their own.
         if os.path.lexists(home / place) and last_given.exists() and last_given.read_bytes() == content:

@@ -1,19 +1,21 @@
 """The child that makes the namespaces, hands their sockets and mounts out, and becomes bubblewrap."""
 
 import contextlib
-import ctypes
 import json
 import os
 import signal
 import socket
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from egressguard import state
 from egressguard.model import GuardError
 from egressguard.overlay.mounting import mount_device
-from egressguard.sandbox import bubblewrap, init, supplies
+from egressguard.overlay.syscalls import mount
+from egressguard.policy.grants import GrantFiles
+from egressguard.sandbox import bubblewrap, children, init, porter, supplies
 from egressguard.sandbox.layout import Layout
 from egressguard.sandbox.network import Sockets, open_sockets
 from egressguard.sandbox.routes import Routes
@@ -28,6 +30,7 @@ class Launch:
     command: Sequence[str]
     layout: Layout
     routes: Routes
+    grants: GrantFiles
     #: Where the command starts.
     folder: str
     bubblewrap: str
@@ -64,11 +67,10 @@ def launch(plan: Launch, handover: socket.socket, control: socket.socket) -> Non
     overlays = {}
     for index, (path, root) in enumerate(zip(plan.layout.overlaid, plan.overlay_roots, strict=True)):
         overlays[path] = os.path.normpath(staging / f"overlay{index}" / os.path.relpath(path, root))
-    supplied = _stage(supplies.supplied_files(plan.layout, plan.ca_bundle), staging)
+    proxy_port = sockets.proxy.getsockname()[1]
+    supplied = _stage(supplies.supplied_files(plan.layout, plan.ca_bundle, proxy_port), staging)
     covered = supplies.covered_paths(plan.layout)
-    environment = supplies.command_environment(
-        plan.layout, os.environ, sockets.proxy.getsockname()[1], plan.folder
-    )
+    environment = supplies.command_environment(plan.layout, os.environ, proxy_port, plan.folder)
     if not (go := handover.recv(_MAX_MESSAGE)):
         return
     private_home = json.loads(go)
@@ -119,15 +121,19 @@ def release(handover: socket.socket, private_home: Path | None) -> None:
 
 def _enter(plan: Launch, staging: Path) -> tuple[Sockets, list[int]]:
     user, group = os.getuid(), os.getgid()
+    published = porter.publish(plan.routes.published)
     with _explained("cannot make the sandbox's namespaces", _namespace_advice()):
         os.unshare(os.CLONE_NEWUSER | os.CLONE_NEWNS | os.CLONE_NEWNET)
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
         Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
-        _mount(b"none", b"/", None, _MS_REC_SLAVE)
+        mount("none", "/", "none", _MS_REC_SLAVE, "")
         # Only this namespace sees it, so runs share the one folder and leave nothing behind.
-        _mount(b"tmpfs", bytes(staging), b"tmpfs", _MS_NOSUID_NODEV)
+        mount("tmpfs", str(staging), "tmpfs", _MS_NOSUID_NODEV, "")
         sockets = open_sockets(plan.routes)
+    children.fork(
+        "porter", partial(_be_porter, published, sockets.proxy.getsockname()[1], plan.grants), signal.SIGKILL
+    )
     devices = []
     advice = "It needs /dev/fuse, open to you: `sudo modprobe fuse`, or `--device /dev/fuse` for a container."
     with _explained("cannot mount the overlay", advice):
@@ -135,6 +141,14 @@ def _enter(plan: Launch, staging: Path) -> tuple[Sockets, list[int]]:
             (staging / f"overlay{index}").mkdir()
             devices.append(mount_device(str(staging / f"overlay{index}")))
     return sockets, devices
+
+
+def _be_porter(published: dict[socket.socket, int], proxy_port: int, grants: GrantFiles) -> None:
+    # Whatever else it held, a pipe or a socket, would not close when its real owner is done.
+    for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - {sock.fileno() for sock in published}:
+        with contextlib.suppress(OSError):
+            os.close(descriptor)
+    porter.carry(published, proxy_port, grants)
 
 
 def _stage(files: dict[str, bytes], staging: Path) -> dict[str, str]:
@@ -148,11 +162,6 @@ def _stage(files: dict[str, bytes], staging: Path) -> dict[str, str]:
         if not path.startswith(supplies.RUNTIME):
             binds[path] = str(staged)
     return binds
-
-
-def _mount(source: bytes, target: bytes, kind: bytes | None, flags: int) -> None:
-    if ctypes.CDLL(None, use_errno=True).mount(source, target, kind, ctypes.c_ulong(flags), None):
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 @contextlib.contextmanager

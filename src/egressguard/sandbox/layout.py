@@ -1,6 +1,5 @@
 """Plans which of the host's files exist inside `run`, and through what."""
 
-import dataclasses
 import fnmatch
 import os
 import sys
@@ -73,7 +72,7 @@ def plan_layout(policy: Policy, environment: Mapping[str, str]) -> Layout:
         for link in links_on_the_way(Path(path))
     }
     return Layout(
-        Policy(dataclasses.replace(policy.inputs, loans=loans)),
+        policy.varied(loans=loans),
         home,
         [path for path in lent if not _inside_any(path, overlaid)],
         overlaid,

@@ -1,6 +1,7 @@
 """Plans the addresses inside the sandbox at which clients that use no proxy still reach it."""
 
 import ipaddress
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -22,15 +23,19 @@ class Routes:
     destinations: dict[Endpoint, Endpoint] = field(default_factory=dict)
     #: Names with ports other than the web's, whose protocols may not say whom they are calling.
     addresses: dict[str, str] = field(default_factory=dict)
+    #: For each port of the host's loopback that leads inside, the port there.
+    published: Mapping[int, int] = field(default_factory=dict)
 
 
-def plan_routes(policy: Policy) -> Routes:
-    routes = Routes({(str(SHARED_ADDRESS), port): ("", port) for port in WEB_PORTS})
+def plan_routes(policy: Policy, published: Mapping[int, int]) -> Routes:
+    routes = Routes({(str(SHARED_ADDRESS), port): ("", port) for port in WEB_PORTS}, published=published)
     patterns = [pattern for pattern in policy.main.network.naming_patterns() if pattern.is_literal]
     # Loopback first: it is exempt from the proxy variables, so it has no other way.
     for pattern in sorted(patterns, key=lambda pattern: pattern.host != LOCALHOST):
         for address, port in _endpoints(pattern, routes):
-            if len(routes.destinations) < MAX_ROUTES or pattern.host == LOCALHOST:
+            has_room = len(routes.destinations) < MAX_ROUTES or pattern.host == LOCALHOST
+            # A published port is the command's to listen on.
+            if has_room and port not in published.values():
                 routes.destinations[address, port] = (pattern.host, port)
     return routes
 

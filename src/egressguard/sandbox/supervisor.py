@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -13,9 +13,10 @@ from egressguard import logs, state
 from egressguard.detect import redact
 from egressguard.guard import Guard, verify
 from egressguard.model import GuardError, Verdict
-from egressguard.net.authority import ca_bundle
+from egressguard.net.authority import ca_bundle, ensure_ca
 from egressguard.net.listener import Listener
 from egressguard.overlay.mounting import Mount
+from egressguard.policy.grants import GrantFiles
 from egressguard.policy.paths import is_within
 from egressguard.report import summary
 from egressguard.sandbox import children, job, launcher
@@ -26,16 +27,23 @@ from egressguard.sandbox.layout import Layout
 from egressguard.sandbox.network import Sockets
 from egressguard.sandbox.routes import Routes, plan_routes
 from egressguard.sandbox.syscalls import syscall_filter
+from egressguard.sandbox.truststores import nss_database
 
 _MAX_LOG_BYTES = 5_000_000
 
 type Serve = Callable[[Guard], None]
 
 
-def supervise(command: Sequence[str], layout: Layout, session: str, upstream_cas: Sequence[Path]) -> int:
+def supervise(
+    command: Sequence[str],
+    layout: Layout,
+    session: str,
+    upstream_cas: Sequence[Path],
+    published: Mapping[int, int],
+) -> int:
     """Returns the exit code. Raises GuardError if a guard cannot start, or dies."""
     verify(layout.policy)
-    plan = _plan(command, layout)
+    plan = _plan(command, layout, session, published)
     with contextlib.ExitStack() as cleanup:
         handover, their_handover = socket.socketpair(type=socket.SOCK_SEQPACKET)
         control, their_control = socket.socketpair()
@@ -71,12 +79,17 @@ def supervise(command: Sequence[str], layout: Layout, session: str, upstream_cas
     return running.end_as(status)
 
 
-def _plan(command: Sequence[str], layout: Layout) -> launcher.Launch:
+def _plan(
+    command: Sequence[str], layout: Layout, session: str, published: Mapping[int, int]
+) -> launcher.Launch:
+    grants = GrantFiles(session)
+    routes = plan_routes(layout.policy.varied(grants=grants.read()), published)
     workspace, here = layout.policy.workspace.real, os.getcwd()
     return launcher.Launch(
         command,
         layout,
-        plan_routes(layout.policy),
+        routes,
+        grants,
         here if is_within(here, workspace) else workspace,
         find_bubblewrap(),
         syscall_filter(),
@@ -97,7 +110,9 @@ def _private_home(layout: Layout, guard: Guard) -> Path | None:
         path for path in (*layout.lent, *layout.overlaid, *layout.links) if is_within(path, layout.home)
     ]
     try:
-        return prepare_home(layout.policy.workspace.real, layout.home, covered, mask)
+        return prepare_home(
+            layout.policy.workspace.real, layout.home, covered, mask, nss_database(ensure_ca().read_bytes())
+        )
     except OSError as error:
         raise GuardError(f"cannot prepare the private home: {error.filename}: {error.strerror}") from None
 

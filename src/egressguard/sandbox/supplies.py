@@ -20,6 +20,7 @@ from egressguard.sandbox import inside
 from egressguard.sandbox.home import without_logins
 from egressguard.sandbox.layout import Layout
 from egressguard.sandbox.toolchains import SETTINGS_GLOBS
+from egressguard.sandbox.truststores import java_stores
 
 RUNTIME = "/run/egressguard"
 BUNDLE = f"{RUNTIME}/ca-bundle.pem"
@@ -44,7 +45,7 @@ _WRITTEN_FOLDER_VARIABLES = (
 )
 
 
-def supplied_files(layout: Layout, bundle: bytes) -> dict[str, bytes]:
+def supplied_files(layout: Layout, bundle: bytes, proxy_port: int) -> dict[str, bytes]:
     """Content by path. Those that start with `#!` are made executable."""
     script = f"#!/bin/sh\nexec '{PYTHON}' -I -S {RUNTIME}/inside.py \"$@\"\n"
     files = {
@@ -57,6 +58,8 @@ def supplied_files(layout: Layout, bundle: bytes) -> dict[str, bytes]:
         "/etc/resolv.conf": b"nameserver 127.0.0.1\n",
         "/etc/hosts": f"127.0.0.1 localhost {socket.gethostname()}\n::1 localhost ip6-localhost\n".encode(),
         "/etc/nsswitch.conf": b"passwd: files\ngroup: files\nhosts: files dns\n",
+        **java_stores(layout.lent, bundle),
+        **_ssh_settings(proxy_port),
         **_accounts(layout),
         **_past_a_denied_etc(layout),
         **_toolchain_settings(layout),
@@ -64,6 +67,15 @@ def supplied_files(layout: Layout, bundle: bytes) -> dict[str, bytes]:
     return files | {
         os.path.realpath(path): content for path, content in replacements.items() if os.path.exists(path)
     }
+
+
+def _ssh_settings(proxy_port: int) -> dict[str, bytes]:
+    """The system's own would also stop ssh: inside, root's files belong to nobody, and ssh distrusts them."""
+    text = f"""Host * !localhost !127.* !::1
+        ProxyCommand {RUNTIME}/bin/egressguard ssh-proxy {proxy_port} %h %p
+        ProxyUseFdpass yes
+    """
+    return {"/etc/ssh/ssh_config": text.encode()}
 
 
 def _accounts(layout: Layout) -> dict[str, bytes]:

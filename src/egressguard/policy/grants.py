@@ -1,0 +1,86 @@
+"""Hosts that a person opened with `egressguard allow`: small policy files in the state folder."""
+
+import fcntl
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from egressguard import state
+from egressguard.policy.hosts import HostPattern
+from egressguard.policy.paths import Workspace
+from egressguard.policy.sources import Source, read_source
+
+_LISTS = {False: "allowed_domains", True: "read_only_domains"}
+_SESSION_PREFIX = "session-"
+_NO_WORKSPACE = Workspace("/", "/")
+
+
+class Grant(NamedTuple):
+    host: HostPattern
+    read_only: bool
+    #: None for every session.
+    session: str | None
+
+
+def _file(session: str | None) -> Path:
+    return state.home() / "allowed" / (f"{_SESSION_PREFIX}{session}.yaml" if session else "everyone.yaml")
+
+
+class GrantFiles:
+    """Those that apply to one session, or with no session, those that apply to all."""
+
+    def __init__(self, session: str | None) -> None:
+        self._paths = [str(path) for path in dict.fromkeys([_file(None), _file(session)])]
+
+    def stamp(self) -> list[tuple[int, int]]:
+        """Differs whenever the grants do. Cheap enough to ask before each request."""
+        stamps = []
+        for path in self._paths:
+            if os.access(path, os.F_OK):
+                status = os.stat(path)
+                stamps.append((status.st_ino, status.st_mtime_ns))
+        return stamps
+
+    def read(self) -> list[Source]:
+        return [read_source(Path(path), _NO_WORKSPACE) for path in self._paths if os.path.exists(path)]
+
+
+def all_grants() -> list[Grant]:
+    sessions = [
+        path.stem.removeprefix(_SESSION_PREFIX)
+        for path in _file(None).parent.glob(f"{_SESSION_PREFIX}*.yaml")
+    ]
+    return [grant for session in (None, *sorted(sessions)) for grant in _grants(session)]
+
+
+def set_grant(host: HostPattern, session: str | None, *, read_only: bool | None) -> bool:
+    """Open a host or, with `read_only` None, close it again. Returns whether it was open before."""
+    folder = os.open(state.folder("allowed"), os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        before = _grants(session)
+        after = [grant for grant in before if grant.host != host]
+        was_open = len(after) < len(before)
+        after += [] if read_only is None else [Grant(host, read_only, session)]
+        lines = ["# Written by `egressguard allow`.", "version: 1", "network_policy:"]
+        for is_read_only, name in _LISTS.items():
+            lines.append(f"  {name}:")
+            lines += [
+                f"    - {json.dumps(str(grant.host))}" for grant in after if grant.read_only is is_read_only
+            ]
+        state.write_private(_file(session), "\n".join([*lines, ""]).encode())
+    finally:
+        os.close(folder)
+    return was_open
+
+
+def _grants(session: str | None) -> list[Grant]:
+    if not _file(session).exists():
+        return []
+    settings = read_source(_file(session), _NO_WORKSPACE).settings
+    return [
+        Grant(host, read_only, session)
+        for read_only, name in _LISTS.items()
+        for host in settings.all(f"network_policy.{name}")
+    ]

@@ -1,0 +1,62 @@
+"""The README's example, and the package away from its checkout."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.policy import git
+
+ROOT = Path(__file__).parents[2]
+# The developer's own, so that installing reuses what the set-up has downloaded.
+INSTALLER_ENVIRONMENT = dict(os.environ)
+
+
+def example_arguments():
+    (line,) = re.findall(
+        r"^scripts/egressguard (run .*examples/.*)$", (ROOT / "README.md").read_text(), re.MULTILINE
+    )
+    return shlex.split(line)
+
+
+def assert_example_runs(command, folder):
+    result = subprocess.run([command, *example_arguments()], cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert re.search(
+        r"Permission denied.*allowed_domains.*financial_detection.*CREDIT_CARD", result.stdout, re.DOTALL
+    )
+    assert "3 denied" in result.stderr
+
+
+def uv(*arguments):
+    subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], env=INSTALLER_ENVIRONMENT, check=True)
+
+
+def test_the_readmes_example():
+    assert_example_runs(ROOT / "scripts/egressguard", ROOT)
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_example_runs_from_an_installed_package(tmp_path, source):
+    clone = tmp_path / "clone"
+    for name in git(ROOT, "ls-files", "--cached", "--others", "--exclude-standard").splitlines():
+        if os.path.lexists(ROOT / name):
+            (clone / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(ROOT / name, clone / name, follow_symlinks=False)
+    if source == "wheel":
+        uv("build", "--out-dir", tmp_path, clone)  # By way of the source distribution.
+        (package,) = tmp_path.glob("*.whl")
+    else:
+        for step in (["init"], ["add", "."], ["commit", "-m", "snapshot"]):
+            git(clone, *step)
+        package = f"git+file://{clone}"
+    uv("venv", "--python", sys.executable, tmp_path / "venv")
+    uv("pip", "install", "--python", tmp_path / "venv", "--constraint", ROOT / "requirements.lock", package)
+    shutil.move(clone / "examples", tmp_path)
+    shutil.rmtree(clone)
+    assert_example_runs(tmp_path / "venv/bin/egressguard", tmp_path)
