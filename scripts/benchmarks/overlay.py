@@ -1,0 +1,172 @@
+"""The overlay against bindfs, a C passthrough with no checks. Needs bindfs and the right to mount.
+
+Usage: scripts/bench overlay [CASE...]
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import count, cycle, islice
+from pathlib import Path
+
+from harness import interleave, report
+
+FILES = 5_000
+LARGE_MEGABYTES = 256
+EGRESSGUARD = str(Path(sys.executable).with_name("egressguard"))
+GIT = ("git", "-c", "user.name=Bench", "-c", "user.email=bench@example.test", "-c", "gc.auto=0")
+BINDFS_CACHES = "kernel_cache,attr_timeout=3600,entry_timeout=3600,negative_timeout=3600"
+SERVERS = {
+    "egressguard": (EGRESSGUARD, "mount"),
+    "bindfs": ("bindfs", "-f", "--no-allow-other"),
+    "cached bindfs": ("bindfs", "-f", "--no-allow-other", "-o", BINDFS_CACHES),
+}
+
+
+def run(*command: object, cwd: Path) -> None:
+    subprocess.run(list(map(str, command)), cwd=cwd, stdout=subprocess.PIPE, check=command[0] != "grep")
+
+
+@contextmanager
+def mounted(server: tuple[str, ...], source: Path) -> Iterator[tuple[Path, int]]:
+    """The mount point, and the server's process."""
+    place = Path(tempfile.mkdtemp(dir=source.parent))
+    with subprocess.Popen([*server, source, place], stderr=subprocess.DEVNULL) as process:
+        try:
+            while not place.is_mount():
+                if process.poll() is not None:
+                    sys.exit(f"{server[0]} could not mount {place}")
+                time.sleep(0.002)
+            yield place, process.pid
+        finally:
+            process.terminate()
+
+
+def make_repository(folder: Path) -> None:
+    """Real source code: this Python's own library and the packages beside it."""
+    roots = (Path(sysconfig.get_path("purelib")), Path(sysconfig.get_path("stdlib")))
+    sources = [path.relative_to("/") for root in roots for path in sorted(root.rglob("*.py"))]
+    parents: dict[Path, int] = {}
+    for path in sources[:: max(1, len(sources) // FILES)][:FILES]:
+        number = parents.setdefault(path.parent, len(parents))
+        target = folder / "src" / f"part{number // 25}" / f"package{number}" / path.name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile("/" / path, target)
+    run("tar", "cf", folder.parent / "src.tar", "src", cwd=folder)
+    time.sleep(1)  # Git reads a file again for as long as it is as new as the index.
+    for arguments in (("init", "-q"), ("add", "."), ("commit", "-qm", "Add the sources")):
+        run(*GIT, *arguments, cwd=folder)
+
+
+class Bench:
+    def __init__(self, scratch: Path, stack: ExitStack) -> None:
+        self.scratch, self.source = scratch, scratch / "source"
+        make_repository(self.source)
+        served = {name: stack.enter_context(mounted(server, self.source)) for name, server in SERVERS.items()}
+        self.places = {name: place for name, (place, _) in served.items()} | {"native": self.source}
+        self.pid = served["egressguard"][1]
+        self.numbers = count()
+
+    def compare(
+        self, case: str, work: Callable[[Path], object], rounds: int, at_most: float | None
+    ) -> dict[str, float]:
+        contenders = {name: lambda place=place: work(place) for name, place in self.places.items()}
+        return show(case, interleave(contenders, rounds), at_most)
+
+    def status(self) -> None:
+        times = self.compare("git status, warm", lambda place: run(*GIT, "status", "-s", cwd=place), 21, 0.3)
+        report("git status, warm", times["egressguard"] / times["native"], "x native", at_most=1.5)
+
+    def grep(self) -> None:
+        self.compare("grep -r, warm", search, 5, 0.5)
+
+    def first_grep(self) -> None:
+        with ExitStack() as stack:
+            fresh = {
+                name: iter([stack.enter_context(mounted(server, self.source))[0] for _ in range(3)])
+                for name, server in SERVERS.items()
+            } | {"native": cycle([self.source])}
+            contenders = {name: lambda places=places: search(next(places)) for name, places in fresh.items()}
+            show("grep -r, first", interleave(contenders, 3, warm_up=0), 1.0)
+
+    def tar(self) -> None:
+        def unpack(place: Path) -> None:
+            folder = place / f"unpacked{next(self.numbers)}"
+            folder.mkdir()
+            run("tar", "xf", self.scratch / "src.tar", "--no-same-owner", cwd=folder)
+
+        self.compare("tar x", unpack, 3, 0.75)
+
+    def read(self) -> None:
+        for kind, block in self.blocks().items():
+            write_large(self.source / kind, block)
+            self.compare(
+                f"read {LARGE_MEGABYTES} MB of {kind}, warm",
+                lambda place, kind=kind: run(
+                    "dd", f"if={kind}", "of=/dev/null", "bs=1M", "status=none", cwd=place
+                ),
+                5,
+                0.3,
+            )
+            (self.source / kind).unlink()
+
+    def write(self) -> None:
+        def write_and_delete(place: Path, block: bytes) -> None:
+            write_large(path := place / f"large{next(self.numbers)}", block)
+            path.unlink()
+
+        for kind, block in self.blocks().items():
+            case = f"write {LARGE_MEGABYTES} MB of {kind}"
+            self.compare(case, lambda place, block=block: write_and_delete(place, block), 3, 0.5)
+
+    def idle(self) -> None:
+        time.sleep(2)  # The trace's last batch.
+        before = cpu_seconds(self.pid)
+        time.sleep(3)
+        report("CPU of an idle mount", (cpu_seconds(self.pid) - before) / 3 * 100, "%", at_most=0.01)
+
+    def blocks(self) -> dict[str, bytes]:
+        sources = islice(sorted((self.source / "src").rglob("*.py")), 500)
+        return {"binary": os.urandom(2**20), "text": b"".join(map(Path.read_bytes, sources))[: 2**20]}
+
+
+def search(place: Path) -> None:
+    run("grep", "-r", "no such words", "src", cwd=place)
+
+
+def write_large(path: Path, block: bytes) -> None:
+    with path.open("wb", buffering=0) as file:
+        for _ in range(LARGE_MEGABYTES):
+            file.write(block)
+
+
+def cpu_seconds(pid: int) -> float:
+    threads = Path(f"/proc/{pid}/task").iterdir()
+    return sum(int((thread / "schedstat").read_text().split()[0]) for thread in threads) / 1e9
+
+
+def show(case: str, times: dict[str, float], at_most: float | None) -> dict[str, float]:
+    detail = ", ".join(f"{name} {seconds * 1000:,.0f} ms" for name, seconds in times.items())
+    report(case, times["egressguard"] / times["bindfs"], "x bindfs", detail, at_most=at_most)
+    return times
+
+
+def main() -> None:
+    cases = ["status", "grep", "first_grep", "tar", "read", "write", "idle"]
+    if not set(sys.argv[1:]) <= set(cases):
+        sys.exit(f"the cases are: {' '.join(cases)}")
+    with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
+        os.environ.update(EGRESSGUARD_HOME=f"{scratch}/state", XDG_CONFIG_HOME=f"{scratch}/config")
+        bench = Bench(Path(scratch), stack)
+        for case in sys.argv[1:] or cases:
+            getattr(bench, case)()
+
+
+if __name__ == "__main__":
+    main()

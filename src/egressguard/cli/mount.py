@@ -1,0 +1,121 @@
+"""`egressguard mount`: the overlay alone, in the foreground."""
+
+import os
+import platform
+import re
+import signal
+import socket
+import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import click
+
+from egressguard import logs
+from egressguard.cli.options import FOLDER, audit_option, policy_option, session_option
+from egressguard.cli.output import print_notes
+from egressguard.guard import Guard
+from egressguard.model import Decision, FileAction, GuardError
+from egressguard.overlay import mounting
+from egressguard.overlay.server import serve
+from egressguard.policy import denial_text, load_policy
+
+_ADVICE = "It takes a /dev/fuse that you may open and, in a container, the capability SYS_ADMIN."
+
+
+@click.command()
+@click.option(
+    "--as",
+    "seen_as",
+    type=click.Path(path_type=Path),
+    help="The path at which the agent sees the folder [default: MOUNTPOINT].",
+)
+@click.option("--allow-other", is_flag=True, help="Let other users in, with their own permissions.")
+@policy_option
+@session_option
+@audit_option
+@click.argument("source", type=FOLDER)
+@click.argument("mountpoint")
+def mount(
+    source: Path,
+    mountpoint: str,
+    seen_as: Path | None,
+    allow_other: bool,
+    policy_file: Path | None,
+    session: str,
+    audit: bool,
+) -> None:
+    """Serve the folder SOURCE at MOUNTPOINT, through the file rules. SIGTERM or Ctrl-C unmounts it."""
+    if platform.system() != "Linux":
+        raise GuardError("mount needs Linux")
+    place = Path(os.path.realpath(mountpoint))
+    if place.is_relative_to(source) or source.is_relative_to(place):
+        raise GuardError(f"the mount point {place} and the source {source} must lie outside each other")
+    if seen_as and not seen_as.is_absolute():
+        raise GuardError(f"--as takes an absolute path, such as /workspace, not {seen_as}")
+    seen_as = Path(os.path.normpath(seen_as or place))
+    _clear(place)
+    policy = load_policy(policy_file, source, seen_as=seen_as, audit=audit)
+    _hold_stop_signals()
+    with Guard(policy, session=session) as guard:
+        logs.configure(sys.stderr, guard.scrub)
+        print_notes(policy.notes_for("mount"))
+        _serve(guard, source, place, seen_as, shared=allow_other)
+
+
+def _clear(place: Path) -> None:
+    """Take away a mount whose server has crashed."""
+    try:
+        while mounting.is_stale(str(place)):
+            mounting.detach(str(place))
+    except OSError as error:
+        raise GuardError(f"cannot remove the stale mount at {place}: {error.strerror}") from None
+    if mounting.is_attached(str(place)):
+        raise GuardError(f"another egressguard serves {place} already; stop it first")
+    if not place.is_dir():
+        raise GuardError(f"the mount point {place} is not a folder; make it first")
+
+
+def _hold_stop_signals() -> None:
+    """Until the server can take them, so that no early stop leaves a dead mount behind."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    for name in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(name) is not signal.SIG_IGN:
+            signal.signal(name, lambda *_: signal.raise_signal(signal.SIGTERM))
+
+
+def _serve(guard: Guard, source: Path, place: Path, seen_as: Path, *, shared: bool) -> None:
+    root = os.open(source, os.O_PATH | os.O_DIRECTORY)
+    try:
+        device = mounting.attach(str(place), shared=shared)
+    except OSError as error:
+        raise GuardError(f"cannot mount {place}: {error.strerror}. {_ADVICE}") from None
+    try:
+        logs.info("mounted", source=str(source), mountpoint=str(place), session=guard.session.name)
+        _tell_systemd()
+        served = mounting.Mount(device, root, str(seen_as), shared=shared)
+        serve(guard, [served], on_denial=partial(_log_denial, guard))
+    finally:
+        os.close(device)
+        with suppress(OSError):
+            if mounting.is_stale(str(place)):
+                mounting.detach(str(place))
+
+
+def _tell_systemd() -> None:
+    """Units that need the mount may start now (sd_notify)."""
+    if address := os.environ.pop("NOTIFY_SOCKET", ""):
+        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+            manager.sendto(b"READY=1", re.sub("^@", "\0", address))
+
+
+def _log_denial(guard: Guard, action: FileAction, decision: Decision) -> None:
+    logs.warning(
+        "denied" if decision.enforced else "would_deny",
+        operation=action.operation.value,
+        path=guard.scrub(action.path),
+        rule=decision.rule,
+        message=guard.scrub(denial_text(decision)),
+        event_id=decision.event_id,
+    )

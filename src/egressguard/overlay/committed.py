@@ -1,0 +1,89 @@
+"""Which of a file's values its committed version holds. Git hands those out anyway, so none is masked."""
+
+import hashlib
+import os
+from collections.abc import Collection
+from functools import lru_cache
+from pathlib import Path
+
+from egressguard import git
+from egressguard.overlay.folder import RealFolder
+
+_HASHES = {40: "sha1", 64: "sha256"}  # By the length of an object's name.
+
+
+def committed_values(folder: RealFolder, path: str, content: bytes, values: Collection[bytes]) -> set[bytes]:
+    """`content` is the whole file. In any doubt the answer is "none"."""
+    if not in_repository(folder, path):
+        return set()
+    parent, name = folder.parent(path)
+    with parent:
+        # Through the descriptor, since the agent could swap a folder on the path for a link.
+        place = f"/proc/{os.getpid()}/fd/{parent:d}"
+        answer = git.ask(place, "rev-parse", "--git-dir", "--git-common-dir", "HEAD^{tree}", "--show-prefix")
+        if not answer:
+            return set()
+        own, common, tree, prefix = os.fsdecode(answer[:-1]).split("\n", 3)
+        own_folder, common_folder = Path(place, own).resolve(), Path(place, common).resolve()
+    if not _belongs_to(Path(folder.location), own_folder, common_folder):
+        return set()
+    blob = _committed_blob(common_folder, tree, os.fsencode(prefix + name), content)
+    held = {value for value in values if value in blob}
+    return held if held and not _borrows_objects(common_folder / "objects") else set()
+
+
+def in_repository(folder: RealFolder, path: str) -> bool:
+    return any(os.path.lexists(above / ".git") for above in Path(folder.location, path).parents)
+
+
+def _committed_blob(repository: Path, tree: str, path: bytes, content: bytes) -> bytes:
+    """The blob at that path, or the content itself if it is committed under any name."""
+    if len(tree) not in _HASHES:
+        return b""
+    listing = _listing(repository, tree)
+    if _object_name(content, tree) + b"\t" in listing:
+        return content
+    end = listing.find(b"\t" + path + b"\0")
+    name = listing[end - len(tree) : end]
+    if end < 0 or not name.isalnum():
+        return b""
+    blob = git.ask(repository, "--git-dir=.", "cat-file", "blob", name.decode()) or b""
+    # Only someone who knows the content can name it rightly, and git does not check that here.
+    return blob if _object_name(blob, tree) == name else b""
+
+
+@lru_cache(maxsize=4)
+def _listing(repository: Path, tree: str) -> bytes:
+    return git.ask(repository, "--git-dir=.", "ls-tree", "-r", "-z", "--full-tree", tree) or b""
+
+
+def _object_name(blob: bytes, like: str) -> bytes:
+    digest = hashlib.new(_HASHES[len(like)], b"blob %d\0" % len(blob))
+    digest.update(blob)
+    return digest.hexdigest().encode()
+
+
+def _belongs_to(root: Path, own: Path, common: Path) -> bool:
+    """The agent can point `.git` anywhere, and another project's history must unmask nothing."""
+    if common.is_relative_to(root) or any(common.is_relative_to(above / ".git") for above in root.parents):
+        return True
+    if own.parent.parent != common or own.is_relative_to(root):
+        return False
+    try:
+        # A linked worktree, if the repository says so too.
+        checkout = (own / os.fsdecode((own / "gitdir").read_bytes().rstrip(b"\n"))).resolve().parent
+    except OSError:
+        return False
+    return checkout.is_relative_to(root) or root.is_relative_to(checkout)
+
+
+def _borrows_objects(objects: Path) -> bool:
+    if objects.is_symlink() or os.path.lexists(objects / "info" / "alternates"):
+        return True
+    with os.scandir(objects) as entries:
+        for entry in entries:
+            if entry.is_symlink():
+                return True
+            if entry.is_dir() and any(inner.is_symlink() for inner in list(os.scandir(entry))):
+                return True
+    return False

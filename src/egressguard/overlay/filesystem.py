@@ -1,0 +1,246 @@
+"""Every operation of the overlay, by path. A driver turns its protocol into these calls.
+
+All of them fail with OSError. The folder that a call names is real: it is never reached through a link.
+"""
+
+import errno
+import os
+import stat
+
+from msgspec import Struct
+
+from egressguard.model import Operation
+from egressguard.overlay import syscalls
+from egressguard.overlay.folder import Target, failure, identity, proc_path
+from egressguard.overlay.moves import Moves
+from egressguard.overlay.reading import Reader
+from egressguard.overlay.services import Services
+from egressguard.overlay.syscalls import Time
+from egressguard.overlay.writing import Writer
+
+RENAME_NOREPLACE, RENAME_EXCHANGE = 1, 2
+_SET_ID = stat.S_ISUID | stat.S_ISGID
+# The others can grant privileges on the host, or are for its root alone.
+_SETTABLE_XATTRS = ("user.", "system.posix_acl_")
+
+
+class Caller(Struct, gc=False):
+    uid: int
+    gid: int
+    pid: int
+
+
+class FileSystem:
+    def __init__(self, services: Services, *, shared: bool = False) -> None:
+        self.folder = services.folder
+        self._services = services
+        self._gate = services.gate
+        self._moves = Moves(services)
+        self._gives_away = shared and os.geteuid() == 0
+        self._open: set[Reader] = set()
+
+    def open(self, target: Target, flags: int, pid: int) -> Reader:
+        """May raise Pending, before anything has changed."""
+        access = flags & os.O_ACCMODE
+        if access == os.O_RDONLY and not flags & os.O_TRUNC:
+            file = Reader(self._services, target, *self.folder.reach(target, os.O_RDONLY | os.O_NONBLOCK))
+        else:
+            appends = flags & (os.O_APPEND | os.O_TRUNC) == os.O_APPEND
+            self._gate.require_all(Operation.APPEND if appends else Operation.WRITE, target, pid)
+            file = Writer(self._services, target, *self.folder.reach_to_edit(target))
+        return self._begin(file, flags, pid)
+
+    def create(self, path: str, flags: int, mode: int, caller: Caller) -> Reader:
+        """Fails with EEXIST if the name is taken, whatever the flags."""
+        self._require(Operation.CREATE, path, caller.pid)
+        if flags & os.O_ACCMODE != os.O_WRONLY:
+            self._gate.require_quietly(self._gate.action(Operation.READ, path), caller.pid)
+        descriptor = self.folder.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, self._first_mode(mode))
+        try:
+            self._give_away(path, mode, caller)
+            status = os.fstat(descriptor)
+        except BaseException:
+            os.close(descriptor)
+            raise
+        file = Writer(self._services, Target(path, (), identity(status)), descriptor, status)
+        return self._begin(file, flags & ~os.O_TRUNC, caller.pid)
+
+    def release(self, file: Reader) -> None:
+        self._open.remove(file)
+        file.close()
+
+    def mkdir(self, path: str, mode: int, caller: Caller) -> None:
+        self._require(Operation.CREATE, path, caller.pid, is_dir=True)
+        parent, name = self.folder.parent(path)
+        with parent:
+            os.mkdir(name, mode, dir_fd=parent)
+        self._give_away(path, 0, caller)
+
+    def mknod(self, path: str, mode: int, caller: Caller) -> None:
+        if stat.S_IFMT(mode) not in (stat.S_IFREG, stat.S_IFIFO, stat.S_IFSOCK):
+            raise failure(errno.EPERM)
+        self._require(Operation.CREATE, path, caller.pid)
+        parent, name = self.folder.parent(path)
+        with parent:
+            os.mknod(name, stat.S_IFMT(mode) | self._first_mode(mode), dir_fd=parent)
+        self._give_away(path, mode, caller)
+
+    def symlink(self, path: str, destination: str, caller: Caller) -> None:
+        self._require(Operation.CREATE, path, caller.pid)
+        parent, name = self.folder.parent(path)
+        with parent:
+            os.symlink(destination, name, dir_fd=parent)
+        self._give_away(path, 0, caller)
+
+    def readlink(self, target: Target) -> str:
+        with self.folder.reach(target)[0] as link:
+            return os.readlink("", dir_fd=link)
+
+    def link(self, source: Target, path: str, pid: int) -> None:
+        self._moves.check_link(source, path, pid)
+        parent, name = self.folder.parent(path)
+        with parent, self.folder.reach(source)[0] as file:
+            if self.folder.find(path):
+                raise failure(errno.EEXIST)
+            os.link(proc_path(file), name, dst_dir_fd=parent)
+        # Only now, so that restored values are kept for the inode, which has two names.
+        self._moves.carry_values(source.path, path)
+
+    def remove(self, path: str, pid: int, *, is_dir: bool) -> None:
+        self._require(Operation.DELETE, path, pid, is_dir=is_dir)
+        parent, name = self.folder.parent(path)
+        with parent:
+            (os.rmdir if is_dir else os.unlink)(name, dir_fd=parent)
+
+    def rename(self, old: str, new: str, flags: int, pid: int) -> None:
+        if flags & ~(RENAME_NOREPLACE | RENAME_EXCHANGE):
+            raise failure(errno.EINVAL)
+        replaced = self.folder.find(new)
+        if replaced and flags & RENAME_NOREPLACE:
+            raise failure(errno.EEXIST)
+        self._moves.check_rename(old, new, self.folder.stat(old), pid)
+        moves = {old: new}
+        if replaced and flags & RENAME_EXCHANGE:
+            self._moves.check_rename(new, old, replaced, pid)
+            moves[new] = old
+        elif replaced:
+            self._require(Operation.DELETE, new, pid, is_dir=stat.S_ISDIR(replaced.st_mode))
+            self._moves.remember(new, replaced)
+        for source, destination in moves.items():
+            self._moves.carry_values(source, destination)
+        old_parent, old_name = self.folder.parent(old)
+        with old_parent:
+            new_parent, new_name = self.folder.parent(new)
+            with new_parent:
+                syscalls.rename(old_parent, old_name, new_parent, new_name, flags)
+        for file in self._open:
+            _follow(file, moves)
+
+    def truncate(self, target: Target, size: int, pid: int) -> None:
+        """May raise Pending."""
+        file = self.open(target, os.O_WRONLY | os.O_APPEND, pid)
+        try:
+            assert isinstance(file, Writer)
+            file.truncate(size, pid)
+        finally:
+            self.release(file)
+
+    def set_attributes(
+        self,
+        target: Target,
+        pid: int,
+        *,
+        owner: tuple[int, int] | None = None,
+        mode: int | None = None,
+        times: tuple[Time, Time] | None = None,
+    ) -> None:
+        """`owner` is as for chown, and `times` as for utimensat."""
+        file, status = self.folder.reach(target)
+        with file:
+            self._gate.require_all(Operation.WRITE, target, pid, stat.S_ISDIR(status.st_mode))
+            if owner is not None:
+                os.chown(proc_path(file), *owner)
+            if mode is not None:
+                os.chmod(proc_path(file), stat.S_IMODE(mode))
+            if times is not None:
+                syscalls.set_times(proc_path(file), *times)
+
+    def get_xattr(self, target: Target, name: str, pid: int) -> bytes:
+        file, status = self.folder.reach(target)
+        with file:
+            value = os.getxattr(proc_path(file), name)
+        if name.startswith("user."):
+            self._gate.require_all(Operation.READ, target, pid, stat.S_ISDIR(status.st_mode))
+        return value
+
+    def list_xattrs(self, target: Target) -> list[str]:
+        with self.folder.reach(target)[0] as file:
+            return [name for name in os.listxattr(proc_path(file)) if not name.startswith("trusted.")]
+
+    def set_xattr(self, target: Target, name: str, value: bytes | None, flags: int, pid: int) -> None:
+        """With no value, remove it."""
+        if value is not None and not name.startswith(_SETTABLE_XATTRS):
+            raise failure(errno.EOPNOTSUPP)
+        file, status = self.folder.reach(target)
+        with file:
+            self._gate.require_all(Operation.WRITE, target, pid, stat.S_ISDIR(status.st_mode))
+            if value is None:
+                os.removexattr(proc_path(file), name)
+            else:
+                os.setxattr(proc_path(file), name, value, flags)
+
+    def sync_folder(self, target: Target) -> None:
+        """Any thread may call this."""
+        with self.folder.reach(target, os.O_RDONLY | os.O_DIRECTORY)[0] as folder:
+            os.fsync(folder)
+
+    def record_failure(self, path: str, operation: Operation, pid: int, error: BaseException) -> None:
+        """A driver calls this for any exception other than OSError, and answers EACCES."""
+        self._gate.record_failure(self._gate.action(operation, path), pid, error)
+
+    def close(self) -> None:
+        for file in list(self._open):
+            self.release(file)
+
+    def _require(self, operation: Operation, path: str, pid: int, *, is_dir: bool = False) -> None:
+        self._gate.require(self._gate.action(operation, path, "", is_dir), pid)
+
+    def _begin(self, file: Reader, flags: int, pid: int) -> Reader:
+        try:
+            if not stat.S_ISREG(file.status.st_mode):
+                raise failure(errno.ESTALE)
+            file.begin(flags, pid)
+        except BaseException:
+            file.close()
+            raise
+        self._open.add(file)
+        return file
+
+    def _first_mode(self, mode: int) -> int:
+        """Never a set-id file of root's, even for a moment."""
+        return stat.S_IMODE(mode) & ~_SET_ID if self._gives_away else stat.S_IMODE(mode)
+
+    def _give_away(self, path: str, mode: int, caller: Caller) -> None:
+        """What root makes for another user is that user's."""
+        if not self._gives_away:
+            return
+        inherits_group = self.folder.stat(path.rpartition("/")[0]).st_mode & stat.S_ISGID
+        with self.folder.pin(path) as file:
+            os.chown(proc_path(file), caller.uid, -1 if inherits_group else caller.gid)
+            if mode & _SET_ID:
+                os.chmod(proc_path(file), stat.S_IMODE(mode))
+
+
+def _follow(file: Reader, moves: dict[str, str]) -> None:
+    """An open file is judged by the name that it has now."""
+    names = (file.target.path, *file.target.aliases)
+    moved = tuple(_renamed(name, moves) for name in names)
+    if moved != names:
+        file.moved(Target(moved[0], moved[1:], file.target.inode))
+
+
+def _renamed(path: str, moves: dict[str, str]) -> str:
+    for old, new in moves.items():
+        if f"{path}/".startswith(f"{old}/"):
+            return new + path[len(old) :]
+    return path

@@ -1,0 +1,110 @@
+"""An open file, as far as reading goes: no byte is served that has not been scanned."""
+
+import os
+
+from egressguard.model import CLEAN, Inspection, Operation
+from egressguard.overlay import search
+from egressguard.overlay.committed import in_repository
+from egressguard.overlay.content import NOTHING
+from egressguard.overlay.folder import Target, settled_stamp, stamp
+from egressguard.overlay.gate import is_git
+from egressguard.overlay.services import Services
+
+
+class Reader:
+    """Owns its descriptor."""
+
+    #: The whole file, if opening it read and cleared it anyway. A driver may pass it to a cache.
+    preloaded: bytes | None = None
+
+    def __init__(self, services: Services, target: Target, descriptor: int, status: os.stat_result) -> None:
+        self.descriptor = descriptor
+        self.target = target
+        #: As it was when the file was opened, or after this handle's last change.
+        self.status = status
+        self._services = services
+        self._masks_apply = services.masks_apply(target)
+        self._content = services.inspector.acquire(status)
+        self._cleared: frozenset[str] = frozenset()
+
+    @property
+    def is_masked(self) -> bool:
+        return self._content.is_masked
+
+    def begin(self, flags: int, pid: int) -> None:
+        """Check the open. May raise Pending."""
+        gate, content = self._services.gate, self._content
+        if self._masks_apply and (content.found is not NOTHING or content.stamp != stamp(self.status)):
+            gate.require_quietly(gate.action(Operation.READ, self.target.path), pid)
+            inspection = self._inspect(pid)
+            if inspection is not CLEAN:
+                self._clear(inspection, pid)
+        gate.require_all(Operation.READ, self.target, pid)
+
+    def read(self, offset: int, size: int, pid: int) -> bytes:
+        content = self._content
+        if content.masks is None:
+            data = os.pread(self.descriptor, size, offset)
+            # The file can gain a secret while it is open, so its version is checked after the read.
+            if not self._masks_apply or stamp(os.fstat(self.descriptor)) == content.stamp:
+                return data
+        data, start = search.read_around(self.descriptor, content.masks, offset, offset + size)
+        inspection = self._inspect_part(data, start, offset, offset + size)
+        if inspection.uninspectable or any(
+            found.digest not in self._cleared for found in inspection.findings
+        ):
+            self._clear(inspection, pid)
+        if content.masks:
+            data = content.masks.hide.apply(data)
+        return data[offset - start : offset - start + size]
+
+    def moved(self, target: Target) -> None:
+        self.target = target
+        self._masks_apply = self._services.masks_apply(target)
+        if self._masks_apply:
+            self._services.masker.load(self._content, target)
+
+    def close(self) -> None:
+        self._services.inspector.release(self._content)
+        os.close(self.descriptor)
+
+    def _inspect(self, pid: int) -> Inspection:
+        services, content, status = self._services, self._content, self.status
+        # Git asks afresh about a masked file: the person may have committed its values since.
+        is_known = content.found is not None and content.stamp == stamp(status)
+        if not is_known or (content.is_masked and is_git(pid)):
+            any_size = status.st_size > search.PIECE_BYTES and (
+                services.guard.policy.on_read == "deny" or is_git(pid)
+            )
+            self.preloaded = services.inspector.survey(
+                content, self.target, self.descriptor, status, any_size=any_size
+            )
+        return services.masker.judge(content, self.target, content.found or NOTHING, status.st_nlink)
+
+    def _inspect_part(self, data: bytes, offset: int, start: int, end: int) -> Inspection:
+        """Judge start:end, given the bytes around it from `offset` on, unless this version is known."""
+        services, content = self._services, self._content
+        status = os.fstat(self.descriptor)
+        if not self._masks_apply or stamp(status) == content.stamp:
+            return CLEAN
+        services.masker.load(content, self.target)
+        if not search.is_searched(self.descriptor, content.masks):
+            content.stamp, content.found = settled_stamp(status), NOTHING
+            return CLEAN
+        found = search.search(services.inspector.scanner, content.masks, data, offset, start, end)
+        return services.masker.judge(content, self.target, found, status.st_nlink)
+
+    def _clear(self, inspection: Inspection, pid: int) -> None:
+        """Ask whether this caller may read a file with such content."""
+        gate, path = self._services.gate, self.target.path
+        action = gate.action(Operation.READ, path, content=inspection)
+        if is_git(pid) and gate.decide(action).rewrites and in_repository(self._services.folder, path):
+            gate.refuse(
+                action,
+                pid,
+                "files.masked_from_git",
+                f"{path} holds a secret that is shown masked, and git would store the mask in its place",
+                "Add the file to .gitignore, or commit it from outside the guard.",
+            )
+        gate.require(action, pid)
+        self._cleared |= {finding.digest for finding in inspection.findings}

@@ -1,0 +1,49 @@
+"""Serves mounted folders until they are gone."""
+
+import os
+import resource
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+
+from egressguard.guard import Guard
+from egressguard.overlay.filesystem import FileSystem
+from egressguard.overlay.gate import DenialListener
+from egressguard.overlay.kernel.driver import Driver
+from egressguard.overlay.kernel.loop import Loop
+from egressguard.overlay.kernel.workers import Workers
+from egressguard.overlay.mounting import Mount
+from egressguard.overlay.services import Services
+from egressguard.store.vault import Vault
+
+
+def serve(guard: Guard, mounts: Sequence[Mount], *, on_denial: DenialListener | None = None) -> None:
+    """Returns when every mount is gone, or on SIGTERM. Call it on the main thread of its own process."""
+    # Each file that a program has open costs us a descriptor.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with ExitStack() as stack:
+        signals = stack.enter_context(_signal_pipe())
+        vault = stack.enter_context(closing(Vault()))
+        vault.prune(guard.store.session_names())
+        stack.callback(os.umask, os.umask(0))  # The kernel has applied the caller's own already.
+        workers, drivers = Workers(), []
+        for mount in mounts:
+            services = Services(guard, vault, mount.root, mount.seen_as, on_denial)
+            driver = Driver(mount, FileSystem(services, shared=mount.shared), workers)
+            drivers.append(stack.enter_context(closing(driver)))
+        stack.callback(workers.close)
+        Loop(drivers, workers, signals).run()
+
+
+@contextmanager
+def _signal_pipe() -> Iterator[int]:
+    """SIGTERM only writes its number to a pipe, so that the request in hand is finished first."""
+    reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    with ExitStack() as undo:
+        undo.callback(os.close, reading)
+        undo.callback(os.close, writing)
+        undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writing))
+        undo.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, lambda *_: None))
+        blocked = signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+        undo.callback(signal.pthread_sigmask, signal.SIG_SETMASK, blocked)
+        yield reading

@@ -1,0 +1,28 @@
+"""The parts that serve one mounted folder, wired together."""
+
+from egressguard.guard import Guard
+from egressguard.overlay.authorship import Authorship
+from egressguard.overlay.folder import RealFolder, Target
+from egressguard.overlay.gate import DenialListener, Gate
+from egressguard.overlay.inspector import Inspector
+from egressguard.overlay.masker import Masker
+from egressguard.store.vault import Vault
+
+
+class Services:
+    def __init__(
+        self, guard: Guard, vault: Vault, root: int, seen_as: str, on_denial: DenialListener | None = None
+    ) -> None:
+        self.guard = guard
+        self.folder = RealFolder(root)
+        self.gate = Gate(guard, seen_as, on_denial)
+        self.authorship = Authorship(guard, vault, self.gate)
+        self.masker = Masker(self.folder, self.gate, vault, self.authorship.was_written)
+        self.inspector = Inspector(guard, self.folder, self.masker)
+
+    def masks_apply(self, target: Target) -> bool:
+        """Git's own files are never masked."""
+        if self.guard.policy.file_scan is None:
+            return False
+        in_git_folder = self.gate.in_git_folder
+        return not in_git_folder(target.path) or not all(map(in_git_folder, target.aliases))

@@ -1,0 +1,149 @@
+"""The real values behind placeholders: encrypted, apart from the trace, and committed before use.
+
+This is always a local SQLite file, whatever holds the trace, and it is asked on the overlay's hot path;
+hence plain SQL.
+"""
+
+import fcntl
+import hmac
+import os
+import sqlite3
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from egressguard import state
+from egressguard.model import Finding, GuardError
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+VERSION = 1
+_BUSY_SECONDS = 10
+_NONCE_BYTES = 12
+_SCHEMA = f"""
+    PRAGMA journal_mode = wal;
+    BEGIN;
+    CREATE TABLE secrets (
+        place BLOB, tag BLOB, workspace BLOB NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (place, tag)
+    );
+    CREATE INDEX secrets_by_workspace ON secrets (workspace);
+    CREATE TABLE written (session TEXT, digest TEXT, PRIMARY KEY (session, digest));
+    PRAGMA user_version = {VERSION};
+    COMMIT;
+"""
+
+
+class Secret(msgspec.Struct, frozen=True):
+    """A value as it stands in a file, and the bytes that are shown in its place."""
+
+    value: bytes
+    placeholder: bytes
+    finding: Finding
+
+    def __repr__(self) -> str:
+        return f"Secret({self.finding.type})"
+
+
+class Vault:
+    """A place is the real path of a file. Several processes share the vault; one thread uses each object."""
+
+    def __init__(self) -> None:
+        path = state.folder("vault") / "vault.db"
+        try:
+            with open(path.with_suffix(".lock"), "wb", opener=_open_private) as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)  # SQLite does not wait for the lock that WAL needs.
+                if not path.exists():
+                    path.touch(mode=0o600)
+                self._database = sqlite3.connect(path, timeout=_BUSY_SECONDS)
+                (version,) = self._database.execute("PRAGMA user_version").fetchone()
+                if version == 0:
+                    self._database.executescript(_SCHEMA)
+        except (OSError, sqlite3.Error) as error:
+            raise GuardError(f"cannot open the vault {path}: {error}") from None
+        if version > VERSION:
+            raise GuardError(
+                f"{path} has format {version}, and this release reads up to {VERSION}; upgrade egressguard"
+            )
+
+    def keep(self, workspace: str, places: Sequence[str], secrets: Iterable[Secret]) -> None:
+        """Commit that these placeholders, when saved to one of `places`, stand for these values."""
+        rows = [
+            (os.fsencode(place), self._tag(secret), os.fsencode(workspace), self._seal(secret))
+            for secret in secrets
+            for place in places
+        ]
+        with self._database:
+            self._database.executemany("INSERT OR IGNORE INTO secrets VALUES (?, ?, ?, ?)", rows)
+
+    def kept(self, places: Sequence[str]) -> list[Secret]:
+        query = f"SELECT sealed FROM secrets WHERE place IN ({','.join('?' * len(places))})"
+        rows = self._database.execute(query, [os.fsencode(place) for place in places])
+        return [self._unseal(sealed) for (sealed,) in rows.fetchall()]
+
+    def places_from(self, place: str) -> list[str]:
+        """That place and all below it, as far as they have secrets."""
+        name = os.fsencode(place)
+        rows = self._database.execute(
+            "SELECT DISTINCT place FROM secrets WHERE place = ? OR place > ? AND place < ?",
+            (name, name + b"/", name + b"0"),  # "0" follows "/".
+        )
+        return [os.fsdecode(found) for (found,) in rows.fetchall()]
+
+    def note_written(self, session: str, digests: Iterable[str]) -> None:
+        """Commit that the session itself supplied these values."""
+        rows = [(session, digest) for digest in digests]
+        with self._database:
+            self._database.executemany("INSERT OR IGNORE INTO written VALUES (?, ?)", rows)
+
+    def was_written(self, session: str, digest: str) -> bool:
+        query = "SELECT 1 FROM written WHERE session = ? AND digest = ?"
+        return bool(self._database.execute(query, (session, digest)).fetchall())
+
+    def prune(self, live_sessions: Iterable[str]) -> None:
+        """Forget the workspaces that no longer exist, and the sessions that the trace has forgotten."""
+        workspaces = self._database.execute("SELECT DISTINCT workspace FROM secrets").fetchall()
+        sessions = {name for (name,) in self._database.execute("SELECT DISTINCT session FROM written")}
+        with self._database:
+            gone = [row for row in workspaces if _is_gone(row[0])]
+            self._database.executemany("DELETE FROM secrets WHERE workspace = ?", gone)
+            ended = [(name,) for name in sessions.difference(live_sessions)]
+            self._database.executemany("DELETE FROM written WHERE session = ?", ended)
+
+    def close(self) -> None:
+        self._database.close()
+
+    @cached_property
+    def _key(self) -> bytes:
+        return state.secret_key()
+
+    @cached_property
+    def _cipher(self) -> "AESGCM":
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # Most runs mask nothing.
+
+        return AESGCM(hmac.digest(self._key, b"vault cipher", "sha256"))
+
+    def _tag(self, secret: Secret) -> bytes:
+        return hmac.digest(self._key, b"vault tag " + secret.placeholder, "sha256")
+
+    def _seal(self, secret: Secret) -> bytes:
+        nonce = os.urandom(_NONCE_BYTES)
+        return nonce + self._cipher.encrypt(nonce, msgspec.msgpack.encode(secret), None)
+
+    def _unseal(self, sealed: bytes) -> Secret:
+        plain = self._cipher.decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
+        return msgspec.msgpack.decode(plain, type=Secret)
+
+
+def _is_gone(folder: bytes) -> bool:
+    try:
+        os.lstat(folder)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+    return False
+
+
+def _open_private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)

@@ -1,0 +1,23 @@
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support.mount import Overlay, new_key
+
+
+@pytest.fixture
+def mount(tmp_path):
+    """Call it with a policy's text and options for `egressguard mount`."""
+    with ExitStack() as stack:
+        yield lambda *arguments: stack.enter_context(Overlay(tmp_path, *arguments))
+
+
+@pytest.fixture
+def overlay(mount):
+    """Under the default pack."""
+    return mount()
+
+
+@pytest.fixture
+def key():
+    return new_key()

@@ -1,0 +1,93 @@
+"""Runs `egressguard mount` for a test."""
+
+import os
+import random
+import signal
+import string
+import subprocess
+import time
+import zlib
+from contextlib import contextmanager
+from pathlib import Path
+
+from egressguard.overlay import mounting
+from tests.support.command import EGRESSGUARD
+
+GIT = ("git", "-c", "user.name=Test", "-c", "user.email=test@example.test", "-c", "safe.directory=*")
+
+
+def new_key():
+    """A GitHub token's shape, with the checksum that the real ones carry."""
+    alphabet = string.digits + string.ascii_uppercase + string.ascii_lowercase
+    body = "".join(random.SystemRandom().choices(alphabet, k=30))
+    checksum = zlib.crc32(body.encode())
+    return "ghp_" + body + "".join(alphabet[checksum // 62**place % 62] for place in range(5, -1, -1))
+
+
+def git(folder, *arguments, check=True):
+    return subprocess.run([*GIT, "-C", folder, *arguments], capture_output=True, text=True, check=check)
+
+
+def shell(folder, script, check=True):
+    result = subprocess.run(["bash", "-ec", script], cwd=folder, capture_output=True, text=True)
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+def eventually(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.005)
+
+
+class Overlay:
+    """`real` is the folder on the host, and `seen` the same folder through the mount."""
+
+    def __init__(self, folder: Path, policy=None, *options, command=(EGRESSGUARD,)):
+        self.real, self.seen, self.log = folder / "real", folder / "seen", folder / "mount.log"
+        self.real.mkdir(exist_ok=True)
+        self.seen.mkdir(exist_ok=True)
+        if policy is not None:
+            (folder / "policy.yaml").write_text(policy)
+            options = ("--policy", folder / "policy.yaml", *options)
+        self.command = [*command, "mount", *options, self.real, self.seen]
+        self.process = None
+
+    def start(self):
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        eventually(lambda: self.process.poll() is not None or self._is_served())
+        assert self.process.poll() is None, self.log.read_text()
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        self.process.send_signal(how)
+        return self.process.wait(30)
+
+    def restart(self):
+        assert self.stop() == 0, self.log.read_text()
+        self.start()
+
+    def __enter__(self):
+        return self.start()
+
+    def __exit__(self, *_):
+        try:
+            self.stop()
+        finally:
+            self.process.kill()
+            while mounting.is_attached(str(self.seen)):
+                mounting.detach(str(self.seen))
+
+    def _is_served(self):
+        return mounting.is_attached(str(self.seen)) and not mounting.is_stale(str(self.seen))
+
+
+@contextmanager
+def opened(path, flags, mode=0o644):
+    descriptor = os.open(path, flags, mode)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
