@@ -1,6 +1,7 @@
 """What exists inside `run`, and what does not."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -14,7 +15,7 @@ from tests.support.command import egressguard, events
 from tests.support.origin import Origin, TcpServer
 from tests.support.policy import git, write
 from tests.support.proxy import eventually
-from tests.support.sandbox import PYTHON, Sandbox
+from tests.support.sandbox import PYTHON, Sandbox, ordinary_user
 
 
 @pytest.fixture
@@ -232,3 +233,18 @@ def test_without_user_namespaces_the_command_never_runs(sandbox):
 
 def test_the_root_folder_is_no_workspace():
     assert egressguard("run", "--workspace", "/", "true").returncode == 125
+
+
+def test_an_ordinary_user_needs_no_root():
+    key = secrets.anthropic_key()
+    with ordinary_user() as (folder, become), Origin(tls=True) as origin:
+        sandbox = Sandbox(folder)
+        sandbox.use_policy(f"network_policy: {{allowed_domains: ['{origin.authority}']}}")
+        sandbox.options[3] = shutil.copy(sandbox.options[3], folder)
+        write(sandbox.root / ".env", f"KEY={key}\n")
+        script = f"id -u; id -un >&2; cat .env; git init -q; mkdir ~/made; curl -fsS {origin.url()} | tee got"
+        result = subprocess.run(become(sandbox.command("sh", "-ec", script)), capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+        user, masked, reply = result.stdout.splitlines()
+        assert (key in masked, reply) == (False, "ok")
+        assert (sandbox.root / "got").stat().st_uid == int(user) != 0

@@ -1,8 +1,11 @@
 """Runs commands under the installed `egressguard run`."""
 
+import contextlib
 import os
 import shlex
 import sys
+import tempfile
+from pathlib import Path
 
 from tests.support.command import EGRESSGUARD, egressguard
 from tests.support.origin import ca_file
@@ -36,3 +39,47 @@ class Sandbox:
         result = self.shell(f"set -e\n{script}", **options)
         assert result.returncode == 0, result.stdout + result.stderr
         return result.stdout
+
+
+# In a mount namespace of its own: /dev/fuse as distributions ship it, and a way to our Python and code.
+_BECOME_NOBODY = """
+import os, subprocess, sys
+from pathlib import Path
+
+folder, *needed = sys.argv[1].split(":")
+def mount(*words):
+    subprocess.run(["mount", "--no-canonicalize", *map(str, words)], check=True, close_fds=False)
+mount("-t", "tmpfs", "tmpfs", "/dev/shm")
+os.mknod("/dev/shm/fuse", 0o20666, os.stat("/dev/fuse").st_rdev)
+os.chmod("/dev/shm/fuse", 0o666)
+mount("--bind", "/dev/shm/fuse", "/dev/fuse")
+held = {path: os.open(path, os.O_PATH) for path in needed}
+for path, descriptor in held.items():
+    os.set_inheritable(descriptor, True)
+    for parent in reversed(Path(path).parents):
+        if parent.exists() and not parent.stat().st_mode & 1:
+            mount("-t", "tmpfs", "-o", "mode=755", "tmpfs", parent)
+    os.makedirs(path, exist_ok=True)
+    mount("--bind", f"/proc/self/fd/{descriptor}", path)
+    os.close(descriptor)
+subprocess.run(["chown", "-R", "65534:65534", folder], check=True)
+os.setgroups([]), os.setgid(65534), os.setuid(65534)
+os.chdir(folder)
+os.execv(sys.argv[2], sys.argv[2:])
+"""
+
+
+@contextlib.contextmanager
+def ordinary_user():
+    """A scratch folder, and a function that wraps a command so that its owner runs it, who is not root."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "home").mkdir()
+
+        def become(command):
+            command = ["/usr/bin/env", "-i", "PATH=/usr/bin:/bin", f"HOME={folder}/home", *command]
+            if os.geteuid() != 0:
+                return command
+            needed = ":".join([folder, sys.base_prefix, str(Path(__file__).parents[2]), sys.prefix])
+            return ["unshare", "--mount", PYTHON, "-c", _BECOME_NOBODY, needed, *command]
+
+        yield Path(folder), become

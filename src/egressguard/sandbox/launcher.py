@@ -51,6 +51,7 @@ def launch(plan: Launch, handover: socket.socket, control: socket.socket) -> Non
     for number in (*init.RELAYED, *init.TERMINAL_STOPS):
         signal.signal(number, signal.SIG_IGN)
     staging = state.folder("staging")
+    covered = supplies.covered_paths(plan.layout)  # While the host's sockets are still in view.
     try:
         sockets, devices = _enter(plan, staging)
     except GuardError as error:
@@ -69,7 +70,6 @@ def launch(plan: Launch, handover: socket.socket, control: socket.socket) -> Non
         overlays[path] = os.path.normpath(staging / f"overlay{index}" / os.path.relpath(path, root))
     proxy_port = sockets.proxy.getsockname()[1]
     supplied = _stage(supplies.supplied_files(plan.layout, plan.ca_bundle, proxy_port), staging)
-    covered = supplies.covered_paths(plan.layout)
     environment = supplies.command_environment(plan.layout, os.environ, proxy_port, plan.folder)
     if not (go := handover.recv(_MAX_MESSAGE)):
         return
