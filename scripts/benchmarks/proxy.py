@@ -1,13 +1,14 @@
 """The proxy, scanning and tracing, beside bare mitmdump and squid."""
 
+import itertools
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from harness import interleave, report
 from proxy_parts.client import Client, Way, saturate
-from proxy_parts.payloads import chat
+from proxy_parts.payloads import chat, variants
 from proxy_parts.stage import staged
 
 CONNECTIONS = 16
@@ -26,9 +27,19 @@ def milliseconds(seconds: float) -> str:
     return f"{seconds * 1000:.2f} ms"
 
 
-def fetches(ways: Mapping[str, Way], rounds: int, path: str = "", body: bytes = b"") -> dict[str, float]:
-    contenders = {name: partial(Client(way).fetch, path, body) for name, way in ways.items()}
+def fetches(ways: Mapping[str, Way], rounds: int, path: str = "") -> dict[str, float]:
+    contenders = {name: partial(Client(way).fetch, path) for name, way in ways.items()}
     return interleave(contenders, rounds, warm_up=1 + rounds // 10)
+
+
+def posts(ways: Mapping[str, Way], bodies: Iterable[bytes], rounds: int) -> dict[str, float]:
+    prepared = list(itertools.islice(bodies, rounds + 2))
+
+    def poster(client: Client) -> Callable[[], None]:
+        queue = iter(prepared)
+        return lambda: client.fetch(body=next(queue))
+
+    return interleave({name: poster(Client(way)) for name, way in ways.items()}, rounds, warm_up=2)
 
 
 def fetch_afresh(way: Way) -> None:
@@ -62,8 +73,11 @@ def main() -> None:
         compare(
             "requests a second, one worker", times, lambda seconds: f"{BATCH / seconds:,.0f}", at_least=1.7
         )
-        compare("100 KB JSON POST", fetches(ways, 200, body=chat(100_000)), milliseconds, at_most=1.3)
-        compare("2 MB JSON POST", fetches(ways, 10, body=chat(2_000_000)), milliseconds)
+        compare("100 KB JSON POST", posts(ways, variants(chat(100_000)), 300), milliseconds, at_most=1.3)
+        compare(
+            "100 KB JSON POST, sent before", posts(ways, itertools.repeat(chat(100_000)), 300), milliseconds
+        )
+        compare("2 MB JSON POST", posts(ways, variants(chat(2_000_000)), 15), milliseconds)
         times = interleave({name: partial(fetch_afresh, way) for name, way in ways.items()}, 100, warm_up=5)
         compare("new TLS connection and a GET", times, milliseconds, at_most=1)
         times = fetches(streaming, 5, f"/bytes/{DOWNLOAD_MB << 20}")

@@ -3,6 +3,7 @@
 Name `transfers` or `endurance` to run only that half.
 """
 
+import itertools
 import resource
 import statistics
 import sys
@@ -12,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from harness import report
 from proxy_parts.client import Client, Way, saturate
-from proxy_parts.payloads import chat
+from proxy_parts.payloads import chat, variants
 from proxy_parts.stage import Stage, staged
 
 GIGABYTE = 1 << 30
@@ -48,7 +49,7 @@ def transfers(stage: Stage, way: Way) -> None:
 
     def upload() -> None:
         client = Client(way)
-        client.send(body=[piece] * (GIGABYTE // len(piece)), length=GIGABYTE)
+        client.send(body=itertools.islice(variants(piece), GIGABYTE // len(piece)), length=GIGABYTE)
         client.finish()
 
     transfer(stage, way, "download", lambda: Client(way).fetch(f"/bytes/{GIGABYTE}"))

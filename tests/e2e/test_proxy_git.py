@@ -53,7 +53,10 @@ def test_a_large_push_and_clone_work_and_a_pushed_key_is_stopped(tmp_path):
 
         assert git("clone", origin.url("/r.git"), "work", folder=tmp_path) == 0
         assert push("random.bin", content) == 0
-        assert push("settings.py", f'TOKEN = "{secrets.github_token()}"\n'.encode()) != 0
+        # As a change to the earlier version, the key would be sent without its prefix.
+        lines = "".join(f"option_{number} = {number}\n" for number in range(200))
+        assert push("settings.py", f'{lines}example = "ghp_..."\n'.encode()) == 0
+        assert push("settings.py", f'{lines}example = "{secrets.github_token()}"\n'.encode()) != 0
         assert git("clone", origin.url("/r.git"), "again", folder=tmp_path) == 0
-    assert sorted(os.listdir(tmp_path / "again")) == [".git", "random.bin"]
+    assert (tmp_path / "again" / "settings.py").read_text().endswith('"ghp_..."\n')
     assert (tmp_path / "again" / "random.bin").read_bytes() == content

@@ -50,10 +50,12 @@ def test_personal_data_in_a_reply_is_no_token(proxy, origin):
 
 def test_a_signed_url_is_for_the_host_that_it_names(tmp_path):
     """Both hosts are one server, which stands in as the parent proxy."""
-    signed, cookie = secrets.jwt(), secrets.jwt()
+    signed, cookie = secrets.github_token(), secrets.github_token()
     headers = {"Location": f"http://files.test/a.zip?sig={signed}", "Set-Cookie": f"sid={cookie}"}
     routes = {"http://site.test/download": lambda handler: handler.reply(status=302, headers=headers)}
-    batch = json.dumps({"href": f"http://files.test/b?a=1&sig={secrets.jwt()}"}).replace("&", "\\u0026")
+    batch = json.dumps({"href": f"http://files.test/b?a=1&sig={secrets.github_token()}"}).replace(
+        "&", "\\u0026"
+    )
     routes["http://site.test/batch"] = lambda handler: handler.reply(batch.encode(), headers=JSON)
     policy = write_policy(tmp_path, allowed_domains=["site.test", "files.test"])
     with Origin(routes=routes) as server, Proxy(policy, environment={"HTTP_PROXY": server.url()}) as proxy:

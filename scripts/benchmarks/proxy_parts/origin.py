@@ -33,6 +33,7 @@ async def answer(path: bytes, writer: asyncio.StreamWriter) -> None:
         for _ in range(int(count) // len(BLOCK)):
             writer.write(BLOCK)
             await writer.drain()
+            await asyncio.sleep(0)  # Otherwise it is the origin that holds up other clients.
     elif kind == b"/events":
         writer.write(STREAM)
         for _ in range(int(count)):

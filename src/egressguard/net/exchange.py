@@ -8,7 +8,7 @@ from mitmproxy.http import Headers, Request, Response
 
 from egressguard import state
 from egressguard.model import Decision, Inspection
-from egressguard.net import grpc, replies
+from egressguard.net import git, grpc, replies
 from egressguard.net.body import STALL_SECONDS, HeldBody, NoRoom, read_soon
 from egressguard.net.checkpoint import INLINE_LIMIT, Checkpoint, Denied, in_thread, with_content
 from egressguard.net.issued import IssuedTokens
@@ -108,6 +108,8 @@ class Exchange:
         outbound = self._outbound
         if outbound.has_body:
             outbound.frame(self._body.size if self._body and not self._client.trailers else None)
+        if git.announces_push(self._action):
+            outbound.drop_headers(b"accept-encoding")  # The reply is to be amended.
         link = await self._upstreams.link(self._route, addresses)
         try:
             await self._converse(link)
@@ -158,8 +160,10 @@ class Exchange:
         if response.status_code == 101:
             await self._upgrade(server, response)
             return
-        empty = server.exhausted and not server.trailers and (server.link.http2 or not _is_chunked(response))
+        start = await git.forbid_thin_packs(server, response) if git.announces_push(self._action) else b""
+        empty = server.exhausted and not (start or server.trailers or _is_chunked(response))
         client.send_head(_for_client(response, self._outbound.request, empty=empty), empty=empty)
+        client.send(start)
         while not server.exhausted:
             if not server.size:
                 await client.flush()
