@@ -1,7 +1,8 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-from egressguard.detect.matcher import Matcher
+from egressguard.detect.triggers import Triggers
+
 from egressguard.detect.recall import Recall
 from tests.support import secrets
 
@@ -14,8 +15,10 @@ def test_a_history_costs_only_its_new_part_and_keeps_its_findings(make_scanner, 
     scanner = make_scanner()
     turns = [f"Turn {turn} is for {secrets.email()}. " + "Some more words. " * 200 for turn in range(100)]
     scanner.scan(chat(turns[:-1]), place="body")
-    sizes, matches = [], Matcher.matches
-    monkeypatch.setattr(Matcher, "matches", lambda self, text: sizes.append(len(text)) or matches(self, text))
+    sizes, matches = [], Triggers.matches
+    monkeypatch.setattr(
+        Triggers, "matches", lambda self, text: sizes.append(len(text)) or matches(self, text)
+    )
     inspection = scanner.scan(chat(turns), place="body")
     assert sum(sizes) < len(chat(turns)) / 10
     assert len(inspection.findings) == 100

@@ -41,13 +41,16 @@ _SECRET_NAME = re.compile(
 _HARMLESS_NAME = re.compile(
     rb"(?:^|_)(?:page|pagination|next|prev|continuation|sync|resume|cursor|marker|idempotency|lock|task|[cx]srf|public"
     rb"|publishable|anon|site|example|sample|dummy|fake|mock|invalid|expected|hashed|encrypted)_"
-    rb"|(?:client|request|change)_token"
+    rb"|(?:client|request|change|action|update|verification)_token"
 )
 _VARIABLE = re.compile(
     rb"^(?:[%{<\[(#&*~/]|\$[{(]|\$[A-Za-z_]+\d?$|\.\.?/|@[a-z]|!(?:ref|sub|vault)|ENC[\[(]|XXX|[a-z][a-z0-9+]*://|arn:|[A-Za-z]:\\)"
     rb"|\$\{|\{\w*\}|%[sd(]|^\$(?:2[aby]|argon2|[156y]|pbkdf2|scrypt|apr1)|^(?:pbkdf2|sha\d+|md5)[_$:-]"
 )
-_CODE = re.compile(rb"[A-Za-z_$][\w$]*(?:(?:\??\.|->|::)[A-Za-z_$][\w$]*)*(?:[(\[].*|[)\]}:!?]*)")
+_IDENTIFIER = re.compile(rb"[A-Za-z_$][\w$]*(?:(?:\??\.|->|::)[A-Za-z_$][\w$]*)*[:!?]?")
+_CALL = re.compile(rb"^=|^[\w$.]+[(\[](?:.*[)\],])?$")
+_EXPRESSION = re.compile(rb"^[=!]|[()\[\]{},;]|&&|\|\||\?[?.]")
+_SETTING_START = re.compile(rb"(?:=[^;=&(){}]*[;&]|--[a-z-]*|(?:^|\n)[a-z_.-]+\.)\Z")
 # What people write where a password would go.
 _STAND_IN = re.compile(
     rb"(?i)(?:p[a@][s$]{2}(?:w[o0]?r?d|phrase)?|pwd?|s[e3]cr[e3]t|token|key|test(?:ing)?|admin|root|user(?:name)?|guest|my|your|the"
@@ -56,7 +59,7 @@ _STAND_IN = re.compile(
     rb"|1(?:2(?:3(?:45?6?7?8?9?0?)?)?)?|2|[\W_])++"
 )
 _URL = re.compile(rb"""://([^\s/:@"'`<>\\]{0,96}):([^\s/"'`<>\\]{4,200})@[\w\[]""")
-_SEQUENCES = re.compile(rb"(?i)abcdef|123456|qwerty|a1b2c3|deadbeef")
+_SEQUENCES = re.compile(rb"(?i)abcdef|123456|qwerty|a1b2c3|1a2b3c|deadbeef")
 _LETTER_BY_DIGIT = re.compile(rb"[A-Za-z]\d|\d[A-Za-z]")
 _BEHIND, _AHEAD = 160, 544
 
@@ -94,10 +97,11 @@ class _Assignments:
         value = text[start:end]
         if len(value) < 6 or _VARIABLE.search(value) and len(value) < 40 or looks.is_placeholder(value):
             return None
-        is_code = not match["quote"] and _CODE.fullmatch(value) is not None
-        if is_code and (b"(" in value or b"[" in value):
+        is_setting = _is_setting(text, match)
+        stands_apart = is_setting or (len(value) >= 32 and match["joint"].endswith((b": ", b" is ")))
+        if not match["quote"] and (_CALL if stands_apart else _EXPRESSION).search(value):
             return None
-        label = self._label(text, match, value, is_code)
+        label = self._label(text, match, value, is_setting)
         return Hit(label, start, end, value) if label else None
 
     def _assignment(self, text: bytes, at: int) -> re.Match[bytes] | None:
@@ -109,7 +113,7 @@ class _Assignments:
             position = match.end("word")
         return None
 
-    def _label(self, text: bytes, match: re.Match[bytes], value: bytes, is_code: bool) -> Label | None:
+    def _label(self, text: bytes, match: re.Match[bytes], value: bytes, is_setting: bool) -> Label | None:
         before = text[max(0, match.start() - 56) : match.start()]
         spelled = _NAME_REVERSED.match(before[::-1])[0][::-1] + match["word"]  # type: ignore[index]
         name = _CAMEL_HUMP.sub(b"_", spelled).lower().replace(b"-", b"_").replace(b".", b"_")
@@ -122,9 +126,7 @@ class _Assignments:
             return vendor
         if match["suffix"].lower().endswith(b"id") or _VARIABLE.search(value):
             return None
-        # `NAME=value` with nothing else on the line is a setting, and no code.
-        is_setting = match["joint"] == b"=" and (spelled.isupper() or before.endswith((b";", b"&", b"--")))
-        is_setting &= text[match.end() : match.end() + 1] not in (b",", b"(")
+        is_code = not match["quote"] and _IDENTIFIER.fullmatch(value) is not None
         if _PASSWORD_NAME.search(name) or (name == b"pwd" and before.endswith(b";")):
             loose = match["joint"].isspace() or match["joint"].endswith((b",", b", "))
             return PASSWORD if generated or (not loose and _is_password(value, is_setting, is_code)) else None
@@ -142,6 +144,18 @@ class _Assignments:
             if name.search(context) and re.fullmatch(pattern, value):
                 return label
         return None
+
+
+def _is_setting(text: bytes, match: re.Match[bytes]) -> bool:
+    """`NAME=value`, as in a shell, a .env file, a query or a connection string, and not in a program."""
+    return (
+        match["joint"] == b"="
+        and text[match.end() : match.end() + 1] not in (b",", b"(")
+        and (
+            match["word"].isupper()
+            or _SETTING_START.search(text, max(0, match.start() - 48), match.start()) is not None
+        )
+    )
 
 
 def _is_opaque(value: bytes) -> bool:
@@ -169,6 +183,8 @@ def _is_password(value: bytes, is_setting: bool, is_code: bool) -> bool:
         or not re.search(rb"[A-Za-z]", value)
         or not (has_digit or (has_symbol and not is_code))
     ):
+        return False
+    if not has_symbol and looks.word_share(value) > 0.85:
         return False
     mixed_case = value != value.lower() and value != value.upper()
     if is_code and not has_symbol:

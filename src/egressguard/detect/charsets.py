@@ -8,6 +8,7 @@ from egressguard.detect.detector import Hit
 
 _ENCODINGS = ["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be", "gb18030", "cp1252"]
 _WIDE = re.compile(rb"\xff\xfe|\xfe\xff|\0\0\xfe\xff|.{0,256}?(?:[\t-~]\0){12}", re.DOTALL)
+_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19]")
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
@@ -15,7 +16,7 @@ def is_foreign(data: bytes) -> bool:
     """Whether this may be text, and is not UTF-8. It may start or end inside a character."""
     if b"\0" in data:
         return _WIDE.match(data) is not None
-    if data.isascii():
+    if data.isascii() or (_CONTROL.search(data, 0, 256) and not _WIDE.match(data, 0, 4)):
         return False
     try:
         codecs.utf_8_decode(data[:3].lstrip(_CONTINUATION_BYTES) + data[3:], "strict", False)

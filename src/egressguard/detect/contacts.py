@@ -24,12 +24,12 @@ _PRIVATE_SUFFIXES = frozenset(("example", "test", "internal", "corp", "lan"))
 _CODE_SUFFIXES = frozenset(("py", "md", "sh", "zip", "mov", "map", "data", "dot", "target", "next", "so"))
 
 _PHONE_WORDS = (
-    r"phone|mobile|\btel\b|fax|\bcell\b|whatsapp|\bsms\b|\bdial|\bdesk\b|contact|answering|messages? (?:to|on)"
+    r"phone|mobile|\btel\b|fax|\bcell\b|whatsapp|\bsms\b|\bdial\b|\bdesk\b|contact\b|answering|messages? (?:to|on)"
     r"|(?:call|text|ring|reach)(?:ed|ing)? (?:me|us|him|her|them|back|on|at)\b|\bcall |my number|"
     + chinese("电话", "手机", "联系", "传真", "致电")
 )
 _PHONE_CONTEXT = re.compile(f"(?i){_PHONE_WORDS}".encode())
-_PHONE_BEFORE = re.compile(rf"(?i)(?:{_PHONE_WORDS})[^\d\n]{{0,24}}\n?\s*\Z".encode())
+_PHONE_BEFORE = re.compile(rf"(?i)(?:{_PHONE_WORDS})[^\d\n]{{0,24}}(?<![\w][-/])\n?\s*\Z".encode())
 _PHONE_LABEL = r"[ -]\(?(?:office|fax|mobile|cell|home|work)\b"
 _PHONE_AFTER = re.compile(rf"(?i){_PHONE_LABEL}(?!:| ?[\w=])".encode())
 _PHONE_NUMBER = re.compile(
@@ -41,7 +41,8 @@ _NOT_A_PHONE = re.compile(
     rb"|\d{1,3}(?:\.\d{1,3}){3}|\+?\d+\.\d+|1[5-9]\d{8}(?:\d{3})?|(?:19|20)\d\d-(?:19|20)\d\d"
 )
 _NORTH_AMERICAN = re.compile(rb"(?:(?:00)?1[ .-])?(?:\(\d{3}\) ?\d{3}[ .-]|\d{3}([ .-])\d{3}\1)\d{4}")
-_WITH_TRUNK_PREFIX = re.compile(rb"\(?0[1-9]\d{0,3}\)?(?:[ .-]\d{2,8}){1,4}")
+# Five pairs are a French number, but more often bytes in hex.
+_WITH_TRUNK_PREFIX = re.compile(rb"(?!(?:\d\d[ -]){4})\(?0[1-9]\d{0,3}\)?(?:[ .-]\d{2,8}){1,4}")
 _CHINESE_MOBILE = re.compile(rb"(?:(?:00)?86[ -]?)?1[3-9]\d([ -]?)\d{4}\1\d{4}")
 _CHINESE_TEXT = re.compile(rb"[\xe4-\xe9][\x80-\xbf]{2}|\\u[4-9][0-9a-fA-F]{3}")
 # Presidio's default regions, with China and Australia.
@@ -106,7 +107,7 @@ def _phone(text: bytes, at: int) -> Hit | None:
     number = text[start : match.start("extension") if match["extension"] else end]
     if series.is_fragment(text, start, end) or _NOT_A_PHONE.fullmatch(number):
         return None
-    announced = _PHONE_BEFORE.search(text, max(0, start - 48), start) or _PHONE_AFTER.match(text, end)
+    announced = series.is_announced(text, start, _PHONE_BEFORE) or _PHONE_AFTER.match(text, end)
     if not (announced and 7 <= len(number.translate(None, b" .-()+")) <= 15):
         # Other numbers may follow after a space, as in a table.
         while not _speaks_for_itself(text, start, number):
@@ -134,7 +135,7 @@ def _speaks_for_itself(text: bytes, start: int, number: bytes) -> bool:
         )
     if _CHINESE_MOBILE.fullmatch(number):
         is_id = series.is_named_otherwise(text, start) or text[start - 1 : start] in (b"/", b"#", b"-")
-        return not is_id and _is_valid(written, "CN")
+        return not is_id
     if _NORTH_AMERICAN.fullmatch(number):
         return _is_valid(written.removeprefix("00"), "US")
     return (
@@ -149,18 +150,21 @@ def _phone_among_peers(text: bytes, hit: Hit) -> bool:
     start = max(0, hit.start - 64)
     if (
         not text[hit.start : hit.end].isdigit()
-        or _PHONE_CONTEXT.search(text, start, hit.start)
+        or series.is_announced(text, hit.start, _PHONE_CONTEXT)
         or _CHINESE_TEXT.search(text, start, hit.end + 24)
     ):
         return True
-    peers = series.peers(text, hit)
+    peers = series.peers(text, hit, b"[1-9]")
     unlike = sum(peer[:4] == hit.value[:4] or not _CHINESE_MOBILE.fullmatch(peer) for peer in peers)
     return len(peers) < 3 or unlike * 5 < len(peers) or series.is_headed(text, hit, _PHONE_CONTEXT)
 
 
 DETECTORS = {
     EMAIL: Detector(
-        (r"@[A-Za-z0-9\xc3-\xd3][A-Za-z0-9\x80-\xd3-]*\.[A-Za-z0-9]",), _email, behind=192, ahead=96
+        (r"[\w\x80-\xbf]@[A-Za-z0-9\xc3-\xd3][A-Za-z0-9\x80-\xd3-]*\.[A-Za-z0-9]",),
+        _email,
+        behind=192,
+        ahead=96,
     ),
     PHONE: Detector(
         (
@@ -175,5 +179,6 @@ DETECTORS = {
         behind=112,
         ahead=48,
         vet=_phone_among_peers,
+        numeric=True,
     ),
 }

@@ -53,6 +53,8 @@ class Detector(Struct, frozen=True):
     ahead: int
     #: A last word on a confirmed hit, from the raw text far around it.
     vet: Callable[[bytes, Hit], bool] | None = None
+    #: Whether every value has seven digits close together.
+    numeric: bool = False
 
 
 def match_at(

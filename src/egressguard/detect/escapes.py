@@ -35,8 +35,8 @@ HIDING_ESCAPE = (
     rf"|(?:{_SPACING.decode()}|\\u(?:00[aA]0|20(?:0[2379bB]|1[0-4]|2[fF]|60)|2212|3000)"
     r"|\xef\xbc\x8d|\\u[fF][fF]0[dD])[0-9][0-9]"
 )
-#: The same for URLs and forms, where `+` is a space.
-HIDING_PERCENT = r"%[0-9A-Fa-f][0-9A-Fa-f]|\+[0-9]{2,6}\+[0-9]{2}"
+#: The same for URLs and forms, where `+` is a space. A series of escapes fires once.
+HIDING_PERCENT = r"%[0-9A-Fa-f][0-9A-Fa-f](?:[^%]|$)|\+[0-9]{2,6}\+[0-9]{3}[0-9+]"
 
 
 class View:

@@ -63,7 +63,7 @@ def _card(text: bytes, at: int) -> Hit | None:
         digits, end = digits[:-3], match.start("tail")
     if not _luhn(digits) or len(set(digits)) < 2 or series.is_fragment(text, start, end):
         return None
-    if not _CARD_CONTEXT.search(text, max(0, start - 48), start) and not (
+    if not series.is_announced(text, start, _CARD_CONTEXT) and not (
         _ISSUED_CARD.fullmatch(digits)
         and not series.is_named_otherwise(text, start)
         and not (match["gap"] and series.goes_on(text, start, end, match["gap"], 4))
@@ -80,11 +80,9 @@ def _card(text: bytes, at: int) -> Hit | None:
 
 def _card_among_peers(text: bytes, hit: Hit) -> bool:
     """One number in ten passes Luhn's check, so in a column of ids some always do."""
-    if not text[hit.start : hit.end].isdigit() or _CARD_CONTEXT.search(
-        text, max(0, hit.start - 48), hit.start
-    ):
+    if not text[hit.start : hit.end].isdigit() or series.is_announced(text, hit.start, _CARD_CONTEXT):
         return True
-    peers = series.peers(text, hit)
+    peers = series.peers(text, hit, hit.value[:1])
     if len(peers) < 3 or sum(map(_luhn, peers)) * 2 >= len(peers):
         return True
     # Beside a column of ids there may be a column of cards.
@@ -113,7 +111,7 @@ def _ssn(text: bytes, at: int) -> Hit | None:
     if not match or series.is_fragment(text, *match.span()):
         return None
     start, end = match.span()
-    if not _SSN_CONTEXT.search(text, max(0, start - 48), start) and (
+    if not series.is_announced(text, start, _SSN_CONTEXT) and (
         match[1] not in (b"-", b" ") or series.goes_on(text, start, end, match[1], 1)
     ):
         return None
@@ -149,6 +147,7 @@ DETECTORS = {
         behind=96,
         ahead=32,
         vet=_card_among_peers,
+        numeric=True,
     ),
     IBAN: Detector(
         (
@@ -158,17 +157,20 @@ DETECTORS = {
         _iban,
         behind=112,
         ahead=160,
+        numeric=True,
     ),
     SSN: Detector(
         (r"\d{3}(?:-\d\d-| \d\d )\d{4}\b", rf"(?i)(?:{_SSN_WORDS})[^\d]{{0,32}}\d{{3}}\.?\d\d\.?\d{{4}}"),
         _ssn,
         behind=80,
         ahead=16,
+        numeric=True,
     ),
     RESIDENT_ID: Detector(
         (r"[1-8]\d{5}[ -]?(?:19|20)\d\d ?(?:0[1-9]|1[0-2])[0-3]\d[ -]?\d{3}[\dXx]\b",),
         _resident_id,
         behind=40,
         ahead=8,
+        numeric=True,
     ),
 }

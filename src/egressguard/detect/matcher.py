@@ -6,6 +6,7 @@ import platform
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import hyperscan
 
@@ -16,32 +17,53 @@ ONCE: int = hyperscan.HS_FLAG_SINGLEMATCH
 
 
 class Matcher:
-    def __init__(self, expressions: Sequence[tuple[str, int]], cache: Path | None) -> None:
-        """Each expression comes with its Hyperscan flags."""
-        source = repr((hyperscan.__version__, platform.machine(), expressions)).encode()
-        stored = cached(cache, "matcher", source, lambda: hyperscan.dumpb(compile_expressions(expressions)))
+    def __init__(
+        self, expressions: Sequence[tuple[str, int]], cache: Path | None, ids: Sequence[int] | None = None
+    ) -> None:
+        """Each expression comes with its Hyperscan flags. Its id is its index, unless `ids` are given."""
+        source = repr((hyperscan.__version__, platform.machine(), expressions, ids)).encode()
+        stored = cached(
+            cache, "matcher", source, lambda: hyperscan.dumpb(compile_expressions(expressions, ids))
+        )
         try:
             self._database = hyperscan.loadb(stored, hyperscan.HS_MODE_BLOCK)
         except hyperscan.error:  # The state folder came from another kind of processor.
-            self._database = compile_expressions(expressions)
-        self._local = threading.local()
+            self._database = compile_expressions(expressions, ids)
+        self._local = _Scratch(self._database)
+
+    def collect(self, text: bytes, found: list[tuple[int, int]]) -> None:
+        """Add (id of the expression, offset at which it ended) for each match."""
+        self._database.scan(text, _collect, 0, found, self._local.scratch)
 
     def matches(self, text: bytes) -> list[tuple[int, int]]:
-        """(index of the expression, offset at which it ended) for each match."""
-        try:
-            scratch = self._local.scratch
-        except AttributeError:
-            scratch = self._local.scratch = hyperscan.Scratch(self._database)
         found: list[tuple[int, int]] = []
-        self._database.scan(text, _collect, 0, found, scratch)
+        self.collect(text, found)
         return found
 
+    def first_ends(self, text: bytes, most: int) -> list[int] | None:
+        """Where the matches end, or None as soon as there are more than `most`."""
+        ends: list[int] = []
+        try:
+            self._database.scan(text, _collect_some, 0, (ends, most), self._local.scratch)
+        except hyperscan.ScanTerminated:
+            return None
+        return ends
 
-def compile_expressions(expressions: Sequence[tuple[str, int]]) -> hyperscan.Database:
+
+class _Scratch(threading.local):
+    """Hyperscan's working memory, made once for each thread."""
+
+    def __init__(self, database: hyperscan.Database) -> None:
+        self.scratch = hyperscan.Scratch(database)
+
+
+def compile_expressions(
+    expressions: Sequence[tuple[str, int]], ids: Sequence[int] | None = None
+) -> hyperscan.Database:
     database = hyperscan.Database(mode=hyperscan.HS_MODE_BLOCK)
     database.compile(
         expressions=[expression.encode() for expression, _ in expressions],
-        ids=list(range(len(expressions))),
+        ids=list(ids or range(len(expressions))),
         flags=[flags for _, flags in expressions],
     )
     return database
@@ -62,5 +84,11 @@ def cached(folder: Path | None, kind: str, source: bytes, build: Callable[[], by
     return built
 
 
-def _collect(index: int, _start: int, end: int, _flags: int, found: object) -> None:
-    found.append((index, end))  # type: ignore[attr-defined]
+def _collect(index: int, _start: int, end: int, _flags: int, found: Any) -> None:
+    found.append((index, end))
+
+
+def _collect_some(_index: int, _start: int, end: int, _flags: int, context: Any) -> bool:
+    ends, most = context
+    ends.append(end)
+    return bool(len(ends) > most)

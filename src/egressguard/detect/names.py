@@ -34,10 +34,15 @@ _LONGEST_PASSAGE = 4096
 _JSON_STRING = re.compile(rb'"((?:[^"\\]++|\\.)*+)"(\s*:)?')
 _PARAGRAPH = re.compile(r"\S(?:[^\n]|\n(?!\s*\n)){0,%d}" % _LONGEST_PASSAGE)
 _LINE = re.compile(r"\S[^\n]*")
-_CODE_SIGN = re.compile(r"[=_{}<>\[\]|$`]|\w\(|[a-z]\.[a-z]|\w/\w|;$")
-_CAPITAL = re.compile(r"[A-ZÀ-ÞĀ-žΑ-ΩА-Я][^\W\d_]")
+_CODE_SIGN = re.compile(r"[=_{}<\[\]|$`]|(?<=[^\s>])>|\w\(|[a-z]\.[a-z]|\w/\w|;$")
+_WORD = re.compile(r"[^\W\d_]{2,}")
 _CHINESE = re.compile("[\u4e00-\u9fff]")
 _NOT_A_NAME = re.compile(r"[\d_@/=<>{}()\[\]\\]|MASKED")
+# The model takes many a street, and the town after a flat's number, for a person.
+_STREET = re.compile(
+    r"(?i)^(?:rua|rue|avenida|calle) |(?: str?| street| road| avenue|strasse|straße|gasse)\b"
+)
+_UNIT = re.compile(r"(?i)\b(?:apt\.?|suite) \d+[\s>,]*\Z")
 _NAME = re.compile(r"[^\n\r\"]*?(?=(?:['’]s)?[\s,.:;]*(?:[\n\r\"]|\Z))")
 
 
@@ -187,11 +192,8 @@ def _passages(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _is_prose(text: str) -> bool:
-    chinese = len(_CHINESE.findall(text))
-    words = len(text.split()) + text.count(",") + chinese // 2
-    return (chinese > 1 or (words > 1 and _CAPITAL.search(text) is not None)) and len(
-        _CODE_SIGN.findall(text)
-    ) * 3 <= words
+    words = len(_WORD.findall(text)) + len(_CHINESE.findall(text)) // 2
+    return words > 1 and len(_CODE_SIGN.findall(text)) * 4 <= words
 
 
 def _batches(passages: list[str]) -> Iterator[list[str]]:
@@ -212,4 +214,5 @@ def _tidy(passage: str, spans: list[_Span]) -> Iterator[_Span]:
     for entity, start, end in spans:
         name = _NAME.match(passage[start:end])[0]  # type: ignore[index]
         if len(name) > 1 and not _NOT_A_NAME.search(name) and passage[start - 1 : start] not in ("<", "_"):
-            yield entity, start, start + len(name)
+            in_address = _STREET.search(name) or _UNIT.search(passage, max(0, start - 16), start)
+            yield "LOCATION" if in_address else entity, start, start + len(name)

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from egressguard.detect import formats
 from egressguard.detect.checks import decode_base64
+from egressguard.detect.triggers import Group
 
 # Four characters that decode to three of printable ASCII. One group in ten passes by chance.
 _TEXT_GROUP = r"[C-DI-Za-f][ACDEFGHQSTUVWXgijklmnwyz0-3][014589ABEFIJMNQRUVYZcdghklopstwx][\w+/-]"
@@ -19,14 +20,14 @@ _START = r"(?:^|[^A-Za-z0-9+]|\\[nrt]|\\u[0-9a-fA-F]{4})"
 #: Short runs are too common to decode them all. These fire on the first characters of those that
 #: begin like text, gzip, zstd or zlib, and give the number of characters that they read.
 SHORT_TRIGGERS = (
-    (rf"{_START}(?:{_TEXT_GROUP}){{3}}", 12),
-    (rf"{_START}{_CHINESE_GROUP}(?:{_CHINESE_GROUP}|{_TEXT_GROUP})", 8),
-    ("H4sI|KLUv", 4),
-    (r"[^A-Za-z0-9+]e(?:J[w-z]|N[o-r])[\w+/-]{13}", 16),
-    (rf"(?:{_START}|0x)(?:[2-7][0-9a-fA-F]){{11}}", 22),
+    (Group.BASE64_TEXT, rf"{_START}(?:{_TEXT_GROUP}){{3}}", 12),
+    (Group.BASE64_TEXT, rf"{_START}{_CHINESE_GROUP}(?:{_CHINESE_GROUP}|{_TEXT_GROUP})", 8),
+    (Group.LITERAL, "H4sI|KLUv", 4),
+    (Group.LITERAL, r"[^A-Za-z0-9+]e(?:J[w-z]|N[o-r])[\w+/-]{13}", 16),
+    (Group.HEX_TEXT, rf"(?:{_START}|0x)(?:[2-7][0-9a-fA-F]){{11}}", 22),
 )
 #: Fires somewhere in nearly every long run. A trigger for the run itself would slow the whole pass.
-LONG_TRIGGER = r"[0-9+][\w+/-]{24}"
+LONG_TRIGGER = r"[0-9+][A-Za-z][\w+/-]{6}"
 
 _LONG = b"a" * 60
 _RUN_BYTES = (string.ascii_letters + string.digits + "+/_-\\").encode()
@@ -50,6 +51,8 @@ _ESCAPED_LINE_END = re.compile(rb"\\+[nr]")
 _HEX = re.compile(rb"(?:[0-9a-f]{2})++|(?:[0-9A-F]{2})++")
 _TEXT = re.compile(rb"(?:[\t\n\r -~]++|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2,3})++")
 _WIDE_TEXT = re.compile(rb"\xff\xfe..[^\0]\0|(?:[ -~]\0){6}", re.DOTALL)
+# Lock files hold thousands.
+_HASH = re.compile(rb"[0-9a-f]{64}(?:[0-9a-f]{32}){0,2}(?![\w+/-])|sha(?:384|512)-[\w+/]{64,86}+")
 _SLASH = re.compile(rb"/")
 _HEAD = 48
 # Above the longest common hash, SHA-512, in base64 and in hex.
@@ -93,7 +96,7 @@ class Decoder:
 
 def find(text: bytes, short_starts: list[int], any_long: bool) -> Iterator[Run]:
     """The runs that are worth decoding, in order."""
-    starts = dict.fromkeys(short_starts, 0) | (dict(_long_runs(text)) if any_long else {})
+    starts = dict.fromkeys(short_starts, 0) | (dict(long_runs(text)) if any_long else {})
     done = 0
     for start in sorted(starts):
         if start >= done and (run := _examine(text, start, starts[start])):
@@ -106,7 +109,7 @@ def open_run(text: bytes, starts_before: int) -> Run | None:
     """The run that starts before an offset and goes on past the end of the text."""
     if continuation(text[starts_before:]) < len(text) - starts_before:
         return None
-    for start, end in _long_runs(text):
+    for start, end in long_runs(text):
         if start < starts_before and end >= len(text) - 100:
             return _examine(text, start, end)
     return None
@@ -117,10 +120,13 @@ def continuation(text: bytes) -> int:
     return _CONTINUATION.match(text).end()  # type: ignore[union-attr]
 
 
-def _long_runs(text: bytes) -> Iterator[tuple[int, int]]:
+def long_runs(text: bytes) -> Iterator[tuple[int, int]]:
     classes = text.translate(_CLASSES)
     position = 0
     while (start := classes.find(_LONG, position)) >= 0:
+        if hashed := _HASH.match(text, start):
+            position = hashed.end()
+            continue
         start = _LEADING_ESCAPES.match(text, start).end()  # type: ignore[union-attr]
         position = max(start + 1, _end(text, start))
         if position - start >= len(_LONG):

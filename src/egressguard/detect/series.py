@@ -1,32 +1,44 @@
 """What the text around a number says of it: a fraction, an id, or one of a column."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 
 from egressguard.detect.detector import Hit
 
-_FRAGMENT_BEFORE = re.compile(rb"(?:(?:\d|(?<![^\s=(,\[*/+:-]))\.|[0-9A-Fa-f]{4}-|\d[eE][+-]|\d_)\Z")
+_FRAGMENT_BEFORE = re.compile(
+    rb"(?:(?:\d|(?<![^\s=(,\[*/+:-]))\.|[0-9A-Fa-f]{4}-|\d[eE][+-]|\d_|\d\d:\d\d:)\Z"
+)
 _FRAGMENT_AFTER = re.compile(rb"\.\d|-[0-9A-Fa-f]{4}|_\d")
 _OTHER_NAME = re.compile(
     rb"(?:(?<![A-Za-z])(?i:u?u?ids?|ts|ns|run|job|seq|inode|order|version)|Ids?|ID"
     rb"|(?i:time|stamp|nanos?|seed|hash|size|bytes|count|offset|nonce|serial))[\"']?\s{0,2}[:=#]?\s{0,2}[\"']?\Z"
 )
+_NUMERIC = b"0123456789.,;|\t\r\n -"
 _DELIMITER = re.compile(rb"[,;\t|]")
 _QUOTED = re.compile(rb'"[^"]*"')
 _LINE_END = re.compile(rb"\r\n?|\n|\\+n")
 # Far enough to meet a few rows of a wide table, and few enough peers to be quick in a narrow one.
 _REACH = 4096
-_PEERS = 12
+_PEERS = 10
+_HEAD = 1024
 
 
 def is_fragment(text: bytes, start: int, end: int) -> bool:
     """Part of a decimal, a version or a UUID."""
-    return bool(_FRAGMENT_AFTER.match(text, end) or _FRAGMENT_BEFORE.search(text, max(0, start - 5), start))
+    return bool(_FRAGMENT_AFTER.match(text, end) or _FRAGMENT_BEFORE.search(text, max(0, start - 6), start))
+
+
+def is_announced(text: bytes, start: int, words: re.Pattern[bytes]) -> bool:
+    """Whether one of the words stands shortly before an offset."""
+    earliest = max(0, start - 48)
+    # A table of numbers has no words, and that is much quicker to see.
+    return bool(text[earliest:start].translate(None, _NUMERIC) and words.search(text, earliest, start))
 
 
 def is_named_otherwise(text: bytes, start: int) -> bool:
-    return _OTHER_NAME.search(text, max(0, start - 16), start) is not None
+    earliest = max(0, start - 16)
+    return bool(text[earliest:start].translate(None, _NUMERIC) and _OTHER_NAME.search(text, earliest, start))
 
 
 def goes_on(text: bytes, start: int, end: int, gap: bytes, digits: int) -> bool:
@@ -37,10 +49,10 @@ def goes_on(text: bytes, start: int, end: int, gap: bytes, digits: int) -> bool:
     )
 
 
-def peers(text: bytes, hit: Hit) -> list[bytes]:
-    """Other numbers nearby with the same length and the same first digit."""
+def peers(text: bytes, hit: Hit, first_digit: bytes) -> list[bytes]:
+    """Other numbers nearby with the same length, and a first digit that the expression matches."""
     own = text[hit.start : hit.end]
-    regex = _like(own[:1], len(own))
+    regex = _like(first_digit, len(own))
     after = [match[0] for match in islice(regex.finditer(text, hit.end, hit.end + _REACH), _PEERS)]
     before = regex.findall(text, max(0, hit.start - _REACH), hit.start) if len(after) < _PEERS else []
     return list({*after, *before[-_PEERS:]} - {own})
@@ -48,14 +60,21 @@ def peers(text: bytes, hit: Hit) -> list[bytes]:
 
 def is_headed(text: bytes, hit: Hit, heading: re.Pattern[bytes]) -> bool:
     """Whether the hit's column has that heading, in one of the first lines of the text."""
-    row = _LINE_END.split(text[max(0, hit.start - _REACH) : hit.start])[-1]
-    column = len(_DELIMITER.findall(_QUOTED.sub(b"", row)))
-    lines = (_DELIMITER.split(line) for line in _LINE_END.split(text[: min(hit.start, _REACH)], 8)[:8])
-    return any(
-        column < len(cells) and len(cells[column]) < 64 and heading.search(cells[column]) for cells in lines
-    )
+    columns = _columns(text[: min(hit.start, _HEAD)], heading)
+    if not columns:
+        return False
+    row = _LINE_END.split(text[max(0, hit.start - _HEAD) : hit.start])[-1]
+    return len(_DELIMITER.findall(_QUOTED.sub(b"", row))) in columns
+
+
+@lru_cache(maxsize=8)
+def _columns(head: bytes, heading: re.Pattern[bytes]) -> set[int]:
+    rows = (_DELIMITER.split(line) for line in _LINE_END.split(head, 8)[:8])
+    return {
+        column for row in rows for column, cell in enumerate(row) if len(cell) < 64 and heading.search(cell)
+    }
 
 
 @cache
 def _like(first: bytes, length: int) -> re.Pattern[bytes]:
-    return re.compile(rb"%b(?<![\d.]%b)\d{%d}(?!\d)" % (first, first, length - 1))
+    return re.compile(rb"%b(?<![\d.]\d)\d{%d}(?!\d)" % (first, length - 1))

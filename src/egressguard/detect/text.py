@@ -7,9 +7,10 @@ from pathlib import Path
 
 from egressguard.detect import escapes, looks, runs
 from egressguard.detect.detector import SHAPED, Detector, Hit
-from egressguard.detect.matcher import ONCE, Matcher
+from egressguard.detect.matcher import ONCE
 from egressguard.detect.overlap import resolve
 from egressguard.detect.rewrite import OWN_MARKS
+from egressguard.detect.triggers import Group, Triggers, around
 
 #: Looks at a whole text, with its escapes decoded.
 type Sweep = Callable[[bytes], Iterator[Hit]]
@@ -20,13 +21,19 @@ type Opener = Callable[[bytes, runs.Run], list[Hit]]
 _MAX_LAYERS = 4
 # What is decoded on each side of an escape that may hide a value.
 _MARGIN = 400
-_QUOTED = re.compile(rb"""(?:%[0-9A-Fa-f]{2}|\+[0-9]{2,6}\+[0-9]{2})[^\s"'<>]*""")
 _URL_TEXT = re.compile(rb"""[^\s"'<>]*""")
 _FORM = re.compile(rb"[\w.%\[\]-]+=\S*+\s*\Z")
 _MARK_HINT = re.compile(rb"MASK|XXX|_[0-9a-f]{8}>")
 
+_WRAPPINGS = [
+    (Group.LITERAL, escapes.HIDING_ESCAPE, 0),
+    (Group.LITERAL, escapes.HIDING_PERCENT, 0),
+    (Group.LITERAL, r"^[\w.%\[\]-]+=\S*\+", ONCE),
+    (Group.LONG_RUN, runs.LONG_TRIGGER, ONCE),
+    *((group, trigger, 0) for group, trigger, _ in runs.SHORT_TRIGGERS),
+]
 _ESCAPES, _PERCENT, _PLUS, _LONG_RUN = range(4)
-_FIRST_DETECTOR = _LONG_RUN + 1 + len(runs.SHORT_TRIGGERS)
+_FIRST_DETECTOR = len(_WRAPPINGS)
 
 
 class TextFinder:
@@ -39,33 +46,30 @@ class TextFinder:
     ) -> None:
         self._sweeps = sweeps
         self._ignore = [re.compile(pattern) for pattern in ignore]
-        by_trigger: dict[str, list[tuple[int, Detector]]] = {}
+        by_trigger: dict[tuple[Group, str], list[tuple[int, Detector]]] = {}
         for order, detector in enumerate(detectors):
             for trigger in detector.triggers:
-                by_trigger.setdefault(trigger, []).append((order, detector))
+                group = Group.NUMBERS if detector.numeric else Group.LITERAL
+                by_trigger.setdefault((group, trigger), []).append((order, detector))
         self._detectors = list(by_trigger.values())
-        self._matcher = Matcher(
-            [
-                (escapes.HIDING_ESCAPE, 0),
-                (escapes.HIDING_PERCENT, ONCE),
-                (r"^[\w.%\[\]-]+=\S*\+", ONCE),
-                (runs.LONG_TRIGGER, ONCE),
-                *((trigger, 0) for trigger, _ in runs.SHORT_TRIGGERS),
-                *((trigger, 0) for trigger in by_trigger),
-            ],
-            cache,
+        self._triggers = Triggers(
+            [*_WRAPPINGS, *((group, trigger, 0) for group, trigger in by_trigger)], cache
         )
 
     def suspects(self, text: bytes) -> list[int] | None:
-        """The offsets at which a trigger fired, or None if only `find` can tell."""
-        matches = self._matcher.matches(text)
-        if self._sweeps or any(_PERCENT <= index <= _LONG_RUN for index, _ in matches):
+        """An offset within or just after each thing that `find` would look at. None means everywhere."""
+        if self._sweeps:
             return None
-        return [end for _, end in matches]
+        offsets = []
+        for index, end in self._triggers.matches(text):
+            offsets += [start + 1 for start, _ in runs.long_runs(text)] if index == _LONG_RUN else [end]
+        if b"+" in text:
+            offsets += [plus.end() for plus in re.finditer(rb"\+", text)]
+        return offsets
 
     def find(self, text: bytes, opener: Opener, layers: int = _MAX_LAYERS) -> list[Hit]:
         """Sorted hits, at their offsets in `text`."""
-        matches = self._matcher.matches(text)
+        matches = self._triggers.matches(text)
         if not matches and not self._sweeps:
             return []
         hits = self._confirm(text, matches)
@@ -123,7 +127,7 @@ class TextFinder:
         self, text: bytes, wrappings: dict[int, list[int]], opener: Opener, layers: int
     ) -> list[Hit]:
         hits = []
-        for start, end in _around(wrappings.get(_ESCAPES, ()), len(text)):
+        for start, end in around(wrappings.get(_ESCAPES, ()), _MARGIN, len(text)):
             view = escapes.unescape(text[start:end])
             for hit in self.find(view.text, opener, layers) if len(view.text) < end - start else ():
                 first, last = view.raw_span(hit.start, hit.end)
@@ -133,7 +137,7 @@ class TextFinder:
         if _PLUS in wrappings and _FORM.match(text):
             hits += self._unquoted(text, [(0, len(text))], opener, layers)
         elif _PERCENT in wrappings:
-            hits += self._unquoted(text, list(_quoted_spans(text)), opener, layers)
+            hits += self._unquoted(text, list(_quoted_spans(text, wrappings[_PERCENT])), opener, layers)
         return hits
 
     def _unquoted(self, text: bytes, spans: list[tuple[int, int]], opener: Opener, layers: int) -> list[Hit]:
@@ -155,7 +159,7 @@ class TextFinder:
     ) -> list[Hit]:
         starts = [
             end - length
-            for index, (_, length) in enumerate(runs.SHORT_TRIGGERS, _LONG_RUN + 1)
+            for index, (_, _, length) in enumerate(runs.SHORT_TRIGGERS, _LONG_RUN + 1)
             for end in wrappings.get(index, ())
         ]
         # A JWT or a private key is made of base64, and is one finding.
@@ -195,21 +199,14 @@ def _within_string(text: bytes, hit: Hit) -> Hit:
     return Hit(hit.label, hit.start, end, escapes.unescape(text[hit.start : end]).text)
 
 
-def _around(offsets: Sequence[int], size: int) -> Iterator[tuple[int, int]]:
-    start = end = 0
-    for offset in sorted(offsets):
-        if offset - _MARGIN > end:
-            if end:
-                yield start, end
-            start = offset - _MARGIN
-        end = min(size, offset + _MARGIN)
-    if end:
-        yield start, end
-
-
-def _quoted_spans(text: bytes) -> Iterator[tuple[int, int]]:
+def _quoted_spans(text: bytes, offsets: list[int]) -> Iterator[tuple[int, int]]:
+    """The words that hold percent-encoding, from the offsets at which its trigger ended."""
     done = 0
-    for match in _QUOTED.finditer(text):
-        before = text[max(done, match.start() - 4096) : match.start()]
-        yield match.start() - _URL_TEXT.match(before[::-1]).end(), match.end()  # type: ignore[union-attr]
-        done = match.end()
+    for offset in offsets:
+        if (inside := offset - 2) >= done:
+            near = max(done, inside - 256)
+            size = _URL_TEXT.match(text[near:inside][::-1]).end()  # type: ignore[union-attr]
+            if size == 256:
+                size = _URL_TEXT.match(text[done:inside][::-1]).end()  # type: ignore[union-attr]
+            done = _URL_TEXT.match(text, inside).end()  # type: ignore[union-attr]
+            yield inside - size, done
