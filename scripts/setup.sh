@@ -85,6 +85,7 @@ ensure_environment() {
     local install=("$venv/bin/python" -m uv pip install --quiet --python "$venv/bin/python" --compile-bytecode)
     "${install[@]}" --require-hashes -r "$lock" && "${install[@]}" --no-deps -e "$root" ||
       fail "the Python packages could not be installed."
+    "$venv/bin/python" -m compileall -q "$root/src"
   } >&2
   echo "$wanted" >"$stamp"
 }

@@ -4,6 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
+from egressguard.programs import system_program
+
 # The agent can write the repository's configuration, so nothing named there may be run or fetched.
 _INERT_OPTIONS = ("-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null", "-c", "safe.directory=*")
 _INERT_ENVIRONMENT = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "GIT_OPTIONAL_LOCKS": "0"}
@@ -14,7 +16,7 @@ def ask(folder: Path | str, *arguments: str) -> bytes | None:
     """The output of a read-only plumbing command, or None if git has no answer or is not installed."""
     try:
         return subprocess.run(
-            ["git", "-C", folder, *_INERT_OPTIONS, *arguments],
+            [system_program("git"), "-C", folder, *_INERT_OPTIONS, *arguments],
             env=os.environ | _INERT_ENVIRONMENT,
             stdin=subprocess.DEVNULL,
             capture_output=True,

@@ -1,6 +1,7 @@
 """The state folder. Everything in it is readable by its owner alone."""
 
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -25,6 +26,11 @@ def secret_places() -> list[Path]:
     """All that the agent must never read."""
     own_keys = filter(None, map(os.environ.get, ("EGRESSGUARD_CA_KEY", "EGRESSGUARD_PROXY_KEY")))
     return [named_home(), *(Path(name).expanduser() for name in own_keys)]
+
+
+def installation() -> list[Path]:
+    """The folders that our own code is loaded from, some of it long after the start."""
+    return [Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[1], RULES]
 
 
 def folder(*names: str) -> Path:

@@ -122,5 +122,6 @@ def test_the_guards_own_files_are_beyond_every_policy(tmp_path, monkeypatch):
     assert rules.file_access("rename", "var", "elsewhere", is_dir=True).blocks
     assert rules.file_access("write", str(rules.file)).blocks
     assert rules.file_access("create", str(Path.home() / ".config/egressguard/egressguard.yaml")).blocks
+    assert rules.file_access("write", pytest.__file__).blocks
     assert rules.allows("read", str(rules.file))
     assert rules.allows("write", "var/state.txt")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from egressguard.cli.imports import never_import_from
 from egressguard.cli.options import audit_option, policy_option, upstream_ca_option, workspace_option
 from egressguard.cli.output import print_notes
 from egressguard.model import GuardError
@@ -61,6 +62,7 @@ def run(
     from egressguard.sandbox.supervisor import supervise
 
     layout = plan_layout(load_policy(policy_file, workspace, audit=audit), os.environ)
+    never_import_from(layout.overlaid)
     print_notes([*layout.notes, *tracked_denials(layout.policy)])
     session = session or f"run-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
     sys.exit(supervise(command, layout, session, upstream_cas, published))

@@ -15,10 +15,11 @@ from egressguard.policy.custom import FileRule, HttpRule, compile_rules
 from egressguard.policy.document import PolicyError, Settings, suggest
 from egressguard.policy.files import DETECTION, FileRules, Loan
 from egressguard.policy.network import NetworkRules
-from egressguard.policy.paths import Workspace
+from egressguard.policy.paths import Workspace, is_within
 from egressguard.policy.protected import ProtectedFiles
 from egressguard.policy.remotes import Remote
 from egressguard.policy.sources import (
+    DEFAULT_PACK,
     SYSTEM_FILE,
     Source,
     digest,
@@ -107,10 +108,14 @@ class Policy:
             for path in source.contents
             if source is not inputs.main or inputs.main_is_fixed
         ]
+        # A prefix such as /usr may hold the workspace, and then says nothing about it.
+        code = [
+            path for path in state.installation() if not is_within(self.workspace.real, str(path.resolve()))
+        ]
         self.protected = ProtectedFiles(
             self.workspace,
             hidden=state.secret_places(),
-            read_only=[*fixed, user_file().parent, SYSTEM_FILE.parent, state.RULES],
+            read_only=[*fixed, user_file().parent, SYSTEM_FILE.parent, *code],
         )
 
         detecting = [layer for layer in self.layers if layer.rules_files and layer.files.detects]
@@ -177,6 +182,10 @@ def decide(policy: Policy, action: Action) -> Decision:
         assert decision is not None
         if policy.system and (second := policy.system.decide(action)):
             decision = stricter(decision, second)
+        if decision.hint and policy.inputs.main.path == DEFAULT_PACK:
+            decision = replace(
+                decision, hint=f"{decision.hint} `egressguard init` writes a file for such edits."
+            )
     return replace(decision, policy_version=policy.version)
 
 

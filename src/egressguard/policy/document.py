@@ -1,6 +1,8 @@
 """Reads one YAML file against a schema, keeping the line of every value and every mistake."""
 
 import difflib
+import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,6 +14,7 @@ from egressguard.model import GuardError, Origin
 MAX_BYTES = 4 * 1024 * 1024  # A hundred thousand hosts fit.
 MAX_DEPTH = 32  # The schema needs 6; libyaml's composer recurses on the C stack.
 _SHOWN_MISTAKES = 20
+_PASTED = re.compile("^[“”‘’]|[，、\u200b\u2060\ufeff]")
 _NULL = "tag:yaml.org,2002:null"
 
 
@@ -144,6 +147,10 @@ def _syntax_mistake(error: yaml.MarkedYAMLError, content: bytes, file: str) -> s
         advice = 'put quotes around a value that starts with *, like "*.example.com"'
     elif line.lstrip(b" ").startswith(b"\t") or "tab" in str(error.problem):
         advice = "indent with spaces, not tabs"
+    elif line.startswith(b"```"):
+        advice = "remove the ``` lines around it"
+    elif any(lookalike.encode() in content for lookalike in (":\N{NO-BREAK SPACE}", "：")):
+        advice = "at or above this line, a key ends in a full-width colon or a no-break space; retype it"
     elif "escape" in str(error.problem):
         advice = "put a pattern with backslashes in 'single quotes'"
     elif "single document" in str(error.context):
@@ -227,6 +234,10 @@ class _Reader:
             )
         elif node.tag == _NULL and node.value != "~":
             self._mistake(node, f"`{key}` has no value; give it one or remove it")
+        elif not node.style and shape.convert is not str and (odd := _PASTED.search(node.value)):
+            # Such an entry would be valid, and match nothing.
+            name = unicodedata.name(odd[0]).lower()
+            self._mistake(node, f"this has a {name}; retype it, or put plain quotes around it if it is meant")
         else:
             try:
                 return [Entry(shape.convert(node.value), self._origin(node))]

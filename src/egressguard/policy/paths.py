@@ -128,6 +128,8 @@ def _reject_misspellings(glob: str) -> None:
         raise ValueError(f'folders are separated by /; write "{glob.replace("\\", "/")}"')
     if re.search(r"\{[^{}]*,[^{}]*\}", glob):
         raise ValueError("{a,b} is not gitignore syntax; write one entry for each")
+    if re.search(r"(?<!\\)[,;] ", glob):
+        raise ValueError("it seems to hold several paths; write one entry for each, or a \\ before the mark")
     if re.match(r"\$[A-Z{]", glob):
         raise ValueError("variables are not expanded; start with ~/ for the home folder")
     if glob.startswith(("regex:", "re:")):

@@ -36,9 +36,9 @@ class ProtectedFiles:
         moves = action.operation not in (Operation.WRITE, Operation.APPEND) and not makes_folder
         for name in (path, action.to):
             if f"{name}/".startswith(self._fixed):
-                return _refusal(name, "is part of the guard's own state or policy")
+                return _refusal(name, "is part of the guard's own state, policy or code")
             if moves and name in self._above:
-                return _refusal(name, "holds the guard's own state or policy")
+                return _refusal(name, "holds the guard's own state, policy or code")
         return None
 
 
@@ -47,6 +47,6 @@ def _refusal(path: str, predicate: str) -> Decision:
         Verdict.DENY,
         _RULE,
         f"{path} {predicate}",
-        "Only a person, outside the guard, may touch it.",
+        "Change it from outside, or keep egressguard and its files out of the workspace.",
         matched=(_RULE,),
     )

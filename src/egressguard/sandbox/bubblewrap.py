@@ -2,22 +2,21 @@
 
 import glob
 import os
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from egressguard.model import GuardError
+from egressguard.programs import system_program
 from egressguard.sandbox.layout import Layout
 
 _GPU_DEVICES = ("/dev/nvidia*", "/dev/dri", "/dev/kfd", "/dev/dxg")
 
 
 def find_bubblewrap() -> str:
-    # Not the user's PATH, which may start with a folder that the agent writes.
-    folders = "/usr/bin:/usr/local/bin:/bin:/run/current-system/sw/bin:/home/linuxbrew/.linuxbrew/bin"
-    if found := shutil.which("bwrap", path=folders):
-        return found
-    raise GuardError("bubblewrap is not installed; install it with `sudo apt install bubblewrap` or the like")
+    try:
+        return system_program("bwrap")
+    except FileNotFoundError:
+        raise GuardError("bubblewrap is not installed; try `sudo apt install bubblewrap`") from None
 
 
 def mount_options(

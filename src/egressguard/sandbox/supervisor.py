@@ -51,7 +51,7 @@ def supervise(
             work = partial(launcher.launch, plan, their_handover, their_control)
             sandbox = children.fork("sandbox", work, signal.SIGKILL)
         guards: list[children.Child] = []
-        cleanup.callback(_end, sandbox, guards)
+        cleanup.callback(_end, sandbox, (handover, control), guards)
         sockets, devices = launcher.receive(handover)
 
         # The guards import while we check that a Guard can be had at all, and build theirs after that.
@@ -171,10 +171,12 @@ def _load_proxy(sockets: Sockets, routes: Routes, upstream_cas: Sequence[Path]) 
     return lambda guard: serve(guard, [Listener(sockets.proxy), *listeners], upstream_cas=upstream_cas)
 
 
-def _end(sandbox: children.Child, guards: Sequence[children.Child]) -> None:
-    """The command goes first, so that it never runs without its guards."""
-    sandbox.ask_to_end(signal.SIGKILL)
+def _end(sandbox: children.Child, lines: Sequence[socket.socket], guards: Sequence[children.Child]) -> None:
+    """The sandbox goes first: its processes write out their last data as they close their files."""
+    for line in lines:
+        line.shutdown(socket.SHUT_RDWR)
+    sandbox.join()
     for child in guards:
         child.ask_to_end()
-    for child in (sandbox, *guards):
+    for child in guards:
         child.join()
