@@ -5,6 +5,7 @@ import random
 import signal
 import string
 import subprocess
+import sys
 import time
 import zlib
 from contextlib import contextmanager
@@ -91,3 +92,8 @@ def opened(path, flags, mode=0o644):
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def patched_command(code):
+    """The command, with a fault put into it first."""
+    return (sys.executable, "-c", f"{code}\nfrom egressguard.cli import main; main()")

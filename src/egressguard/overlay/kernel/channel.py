@@ -28,9 +28,9 @@ class Channel:
         with suppress(OSError):
             os.write(self._device, p.OUT_HEADER.pack(16, -code, unique))
 
-    def drop_attributes(self, node: int) -> None:
-        """Takes effect at once."""
-        self._notify(p.NOTIFY_INVAL_INODE, p.INVAL_INODE_OUT.pack(node, _ATTRIBUTES_ONLY, 0))
+    def drop_attributes(self, node: int) -> bool:
+        """Takes effect at once. False if the kernel does not know the node."""
+        return self._notify(p.NOTIFY_INVAL_INODE, p.INVAL_INODE_OUT.pack(node, _ATTRIBUTES_ONLY, 0))
 
     def store(self, node: int, data: bytes) -> bool:
         """Fill the page cache. Only for a file that nobody has open: a pending read holds page locks."""

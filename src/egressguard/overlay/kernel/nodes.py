@@ -1,6 +1,7 @@
 """The kernel's inodes, and the names under which it knows them."""
 
 import errno
+import stat
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -33,6 +34,10 @@ class Node(Struct, eq=False, gc=False):
     @property
     def path(self) -> str:
         return self.parent.prefix + self.name if self.parent else self.name
+
+    @property
+    def has_pages_in_use(self) -> bool:
+        return self.pages_valid is not None and (bool(self.files) or self.kind == stat.S_IFLNK)
 
     def names(self) -> "tuple[tuple[Folder, str], ...]":
         return ((self.parent, self.name), *self.other_names) if self.parent else ()

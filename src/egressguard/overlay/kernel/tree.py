@@ -74,12 +74,14 @@ class Tree:
         node.version = settled_stamp(status)
         if node.pages_valid is not None:
             node.pages_valid = False
-            if node.files or node.kind == stat.S_IFLNK:
-                self.invalidate(node)
+        if node.has_pages_in_use:
+            self.invalidate(node)
         return True
 
     def invalidate(self, node: Node) -> None:
-        self._channel.invalidate(node.id, node.parent.id if node.parent else 0, node.name)
+        """Drop its attributes now, and soon any pages that no OPEN will drop before they are used."""
+        if not self._channel.drop_attributes(node.id) or node.has_pages_in_use or isinstance(node, Folder):
+            self._channel.invalidate(node.id, node.parent.id if node.parent else 0, node.name)
 
     def follow_move(self, parent: Folder, name: str) -> None:
         """The host has moved a folder here. If we know it, programs that work in it must follow."""

@@ -1,0 +1,212 @@
+"""`egressguard mount`, as a platform team would use it."""
+
+import errno
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from egressguard.overlay import mounting
+from tests.support.command import EGRESSGUARD, egressguard, events, json_lines
+from tests.support.mount import Overlay, eventually, git, new_key, patched_command, shell
+
+HELPER = Path(__file__).parents[2] / "fs/mount.egressguard"
+POLICY = """\
+file_policy:
+  deny: ["/workspace/private/**"]
+  append_only: ["logs/**"]
+  sensitive_detection:
+    on_read: mask
+"""
+NOBODY = 65534
+AS_NOBODY = f"setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups"
+
+
+@pytest.fixture
+def key(tmp_path):
+    """Fills the real folder, and returns the key in it."""
+    key = new_key()
+    for name, text in {".env": f"TOKEN={key}\n", "private/plan": "plan", "logs/audit": "line\n"}.items():
+        (tmp_path / "real" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "real" / name).write_text(text)
+    return key
+
+
+@pytest.fixture
+def public_folder():
+    """One that other users can reach, unlike pytest's own."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)
+
+
+def log_lines(overlay):
+    return json_lines("\n".join(line for line in overlay.log.read_text().splitlines() if line[0] == "{"))
+
+
+def test_each_denial_is_explained_and_no_value_is_recorded(tmp_path, key, state_home):
+    with Overlay(tmp_path, POLICY, "--as", "/srv/app", "--session", "night") as overlay:
+        assert key not in (overlay.seen / ".env").read_text()
+        for attempt, rule, line in (("cat private/plan", "deny", 2), (": > logs/audit", "append_only", 3)):
+            assert shell(overlay.seen, attempt, check=False).returncode
+            explanation = egressguard("why").stdout
+            assert f"file_policy.{rule}" in explanation
+            assert f"policy.yaml:{line}" in explanation
+        assert shell(overlay.seen, f"touch private/{key}", check=False).returncode
+    assert (overlay.real / "logs/audit").read_text() == "line\n"
+    masked, denied = [event for event in events("--session", "night") if event["verdict"] != "allow"][:2]
+    assert (masked["verdict"], masked["action"]["path"]) == ("redact", "/srv/app/.env")
+    assert denied["action"]["process"]["name"] == "cat"
+    assert [line["event"] for line in log_lines(overlay)] == ["mounted", "denied", "denied", "denied"]
+    for path in (overlay.log, *state_home.rglob("*")):
+        assert path.is_dir() or key.encode() not in path.read_bytes(), path
+        assert path == overlay.log or not path.stat().st_mode & 0o077, path
+
+
+def test_in_audit_mode_everything_passes_and_is_recorded(tmp_path, key):
+    with Overlay(tmp_path, POLICY, "--audit") as overlay:
+        assert key in shell(overlay.seen, "cat .env private/plan; : > logs/audit").stdout
+        git(overlay.seen, "init")
+        git(overlay.seen, "add", ".env")
+    assert (overlay.real / "logs/audit").read_text() == ""
+    noted = [event for event in events() if event["verdict"] != "allow"]
+    assert not any(event["enforced"] for event in noted)
+    assert {event["rule"].rpartition(".")[2] for event in noted} == {"on_read", "deny", "append_only"}
+
+
+@pytest.mark.parametrize(
+    "place",
+    ["egressguard.overlay.search.scan", "egressguard.store.vault.Vault.keep", "egressguard.guard.decide"],
+)
+def test_an_exception_inside_a_check_denies(tmp_path, key, place):
+    fault = f"from unittest.mock import patch; patch('{place}', side_effect=ValueError('{key}')).start()"
+    with Overlay(tmp_path, command=patched_command(fault)) as overlay:
+        with pytest.raises(PermissionError):
+            (overlay.seen / ".env").read_text()
+        assert ".env" in os.listdir(overlay.seen)
+    assert events()[-1]["rule"] == "guard.error"
+    assert key not in overlay.log.read_text()
+
+
+def test_bad_input_is_named_and_nothing_starts(tmp_path):
+    overlay = Overlay(tmp_path, "file_policy:\n  read_onyl: [a]\n")
+    real, seen = overlay.real, overlay.seen
+    for arguments, words in (
+        (overlay.command[2:], ["policy.yaml:2", "read_only"]),
+        ([real, tmp_path / "absent"], ["not a folder"]),
+        ([real, real / "inside"], ["outside each other"]),
+        (["--as", "app", real, seen], ["absolute"]),
+    ):
+        result = egressguard("mount", *arguments)
+        assert result.returncode == 2
+        assert all(word in result.stderr for word in words), result.stderr
+        assert not mounting.is_attached(str(seen))
+
+
+def test_it_ends_cleanly_however_it_is_stopped(tmp_path, key):
+    with Overlay(tmp_path) as overlay:
+        assert "already" in egressguard("mount", overlay.real, overlay.seen).stderr
+        for how in (signal.SIGTERM, signal.SIGHUP):
+            with (overlay.seen / "private/plan").open():
+                assert overlay.stop(how) == 0
+            assert not mounting.is_attached(str(overlay.seen))
+            overlay.start()
+        mounting.detach(str(overlay.seen))
+        assert overlay.process.wait(30) == 0
+    assert sum(event["target"].endswith("plan") for event in events()) == 2
+
+
+def test_after_a_crash_nothing_can_be_written_until_the_next_start(tmp_path):
+    with Overlay(tmp_path) as overlay:
+        (overlay.seen / "before").write_text("kept")
+        overlay.stop(signal.SIGKILL)
+        with pytest.raises(OSError, match=os.strerror(errno.ENOTCONN)):
+            (overlay.seen / "during").write_text("lost")
+        overlay.start()
+        assert (overlay.seen / "before").read_text() == "kept"
+    assert os.listdir(overlay.seen) == []
+
+
+def test_real_tools_work_with_no_denial(tmp_path):
+    script = f"""
+        mkdir -p app/lib; cd app
+        echo 'int main(void) {{ return 0; }}' > main.c; gcc main.c -o main; ./main
+        echo '{{"name": "lib", "version": "1.0.0"}}' > lib/package.json; echo 'exports.x = 1' > lib/index.js
+        echo '{{}}' > package.json; npm install --offline --no-audit "./$(npm pack --offline ./lib)"
+        node -e 'require("lib")'
+        {sys.executable} -m venv ../venv; ../venv/bin/pip --version; rm -r ../venv
+    """
+    with Overlay(tmp_path) as overlay:
+        shell(overlay.seen, script)
+        for command in ("init", "add .", "commit -m Start", "gc", "clone . ../clone", "worktree add ../tree"):
+            git(overlay.seen / "app", *command.split())
+        git(overlay.seen / "clone", "fsck")
+        for side in (overlay.seen, overlay.real):
+            git(side / "clone", "diff-files", "--quiet")  # Trusts the index: it compares no content.
+        shell(overlay.seen, "rm -rf app clone tree")
+    assert os.listdir(overlay.real) == []
+    assert {event["verdict"] for event in events()} == {"allow"}
+
+
+def test_other_users_get_their_own_permissions(public_folder):
+    with Overlay(public_folder, None, "--allow-other") as overlay:
+        shell(overlay.real, "echo x > public; echo x > private; chmod 600 private; mkdir -m 777 open")
+        eventually((overlay.seen / "open").exists)
+        for attempt in ("cat private", "touch new", "tee public", "chmod 777 public", "rm -f public"):
+            assert shell(overlay.seen, f"{AS_NOBODY} {attempt} < /dev/null", check=False).returncode, attempt
+        work = "cat public; cd open; mkdir d; ln -s d l; mkfifo p; echo x > f; chmod 4755 f; echo y >> f"
+        shell(overlay.seen, f"{AS_NOBODY} sh -ec '{work}'")
+    assert {path.lstat()[4:6] for path in (overlay.real / "open").iterdir()} == {(NOBODY, NOBODY)}
+    assert (overlay.real / "open/f").stat().st_mode & 0o7777 == 0o755
+
+
+def test_an_ordinary_user_mounts_through_fusermount(public_folder):
+    # In a mount namespace of its own, /dev/fuse gets the mode that it has on a desktop.
+    (public_folder / "real").mkdir()
+    (public_folder / "real/.env").write_text(f"A=0\nTOKEN={(key := new_key())}\n")
+    (public_folder / "work").write_text(f"""
+        export HOME=$PWD EGRESSGUARD_HOME=$PWD/state XDG_CONFIG_HOME=$PWD/config
+        {EGRESSGUARD} mount real seen & trap "kill $!" EXIT
+        until [ -e seen/.env ]; do kill -0 $!; sleep 0.02; done
+        chmod 400 seen/.env; sed -i s/A=0/A=1/ seen/.env; cat seen/.env
+        trap - EXIT; kill $!; wait $!; ! findmnt seen
+    """)
+    shell(public_folder, f"mkdir seen dev; chown -R {NOBODY}:{NOBODY} .")
+    device = "mount -t tmpfs none dev; mknod -m 666 dev/fuse c 10 229; mount --bind dev/fuse /dev/fuse"
+    may_load_python = "--inh-caps +dac_read_search --ambient-caps +dac_read_search"
+    shown = shell(public_folder, f"unshare -m sh -ec '{device}; {AS_NOBODY} {may_load_python} sh -e work'")
+    assert shown.stdout.startswith("A=1\nTOKEN=")
+    assert key not in shown.stdout
+    assert (public_folder / "real/.env").read_text() == f"A=1\nTOKEN={key}\n"
+
+
+def test_the_fstab_helper(tmp_path, key):
+    overlay = Overlay(tmp_path, POLICY)
+
+    def helper(options):
+        options = f"rw,program={EGRESSGUARD},log={overlay.log},{options}"
+        return subprocess.run(
+            [HELPER, overlay.real, overlay.seen, "-o", options], capture_output=True, text=True
+        )
+
+    assert "unknown option" in helper("polcy=x").stderr
+    assert "absent.yaml" in helper("policy=absent.yaml").stderr
+    assert helper(f"policy={tmp_path}/policy.yaml,as=/workspace").returncode == 0
+    try:
+        assert shell(overlay.seen, "cat logs/audit private/plan", check=False).stdout == "line\n"
+    finally:
+        mounting.detach(str(overlay.seen))
+
+
+def test_systemd_is_told_when_the_mount_is_ready(tmp_path, monkeypatch):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(f"\0{(name := os.urandom(8).hex())}")
+        manager.settimeout(30)
+        monkeypatch.setenv("NOTIFY_SOCKET", f"@{name}")
+        with Overlay(tmp_path):
+            assert manager.recv(100) == b"READY=1"

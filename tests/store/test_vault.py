@@ -1,0 +1,50 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from egressguard.model import Category, Finding, GuardError
+from egressguard.store.vault import Secret, Vault
+from tests.support.mount import new_key
+
+
+def secret():
+    return Secret(new_key().encode(), new_key().encode(), Finding("KEY", Category.CREDENTIAL, 0, 40, "ab"))
+
+
+@pytest.fixture
+def vault():
+    with closing(Vault()) as vault:
+        yield vault
+
+
+def test_values_are_shared_private_and_encrypted(vault, state_home):
+    vault.keep("/", ["/a"], [kept := secret()])
+    with closing(Vault()) as second:
+        assert second.kept(["/a", "/b"]) == [kept]
+    for path in (state_home / "vault").iterdir():
+        assert not path.stat().st_mode & 0o077
+        assert kept.value not in path.read_bytes()
+    assert kept.value.decode() not in repr(kept)
+
+
+def test_places_below_a_folder(vault):
+    vault.keep("/", ["/a", "/a/b/\udcff", "/a.b", "/a0", "/ab"], [secret()])
+    assert sorted(vault.places_from("/a")) == ["/a", "/a/b/\udcff"]
+
+
+def test_only_what_is_gone_is_pruned(vault, tmp_path):
+    vault.keep(str(tmp_path), ["/here"], [secret()])
+    vault.keep(str(tmp_path / "gone"), ["/gone"], [secret()])
+    for session in ("live", "old"):
+        vault.note_written(session, ["ab"])
+    vault.prune(["live"])
+    assert [len(vault.kept([place])) for place in ("/here", "/gone")] == [1, 0]
+    assert [vault.was_written(session, "ab") for session in ("live", "old")] == [True, False]
+
+
+def test_a_later_format_is_refused(vault, state_home):
+    with closing(sqlite3.connect(state_home / "vault/vault.db")) as database:
+        database.execute("PRAGMA user_version = 99")
+    with pytest.raises(GuardError, match="upgrade"):
+        Vault()
