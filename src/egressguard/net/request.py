@@ -1,6 +1,5 @@
 """Reads a request's head: where it goes, what must be scanned, and what is passed on."""
 
-import copy
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -120,12 +119,10 @@ class Outbound:
             headers = [(b"Host", authority), *self._http1_headers(), *(proxy_headers or ())]
             url_host = self.destination.authority.removesuffix(":80").encode()
             authority = b"" if proxy_headers is None else url_host
-        # A copy, since the constructor spends a tenth of a request's time on checking types.
-        head = copy.copy(self.request)
-        head.data = sent = copy.copy(data)
-        sent.scheme, sent.authority = b"https" if self.tls else b"http", authority
-        sent.http_version, sent.headers = version, Headers(headers)
-        return head
+        scheme = b"https" if self.tls else b"http"
+        return Request(
+            "", 0, data.method, scheme, authority, data.path, version, Headers(headers), None, None, 0, None
+        )
 
     def _http1_headers(self) -> list[Header]:
         if self.websocket:

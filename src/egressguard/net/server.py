@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from mitmproxy.addons.proxyserver import Proxyserver
+from mitmproxy.http import MessageData
 from mitmproxy.master import Master
 from mitmproxy.options import Options
 from mitmproxy.proxy.mode_servers import ProxyConnectionHandler
@@ -92,6 +93,8 @@ def _on_signal() -> asyncio.Event:
 
 def _tune_process() -> None:
     sys.setswitchinterval(_SWITCH_SECONDS)
+    # A debugging check of field types, which `python -O` also drops, is a tenth of a request's time.
+    MessageData.__post_init__ = lambda _: None  # type: ignore[method-assign]
     gc.freeze()  # What the imports made never becomes garbage, and would be walked at each collection.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):  # A stream takes two, and the usual limit is 1,024.

@@ -12,6 +12,8 @@ from typing import Protocol, cast
 CHUNK_SIZE = 256 * 1024
 _LINGER_SECONDS = 2
 _FLUSH_SECONDS = 300
+# Every read lands here and is copied out at once. asyncio would map fresh memory for each.
+_LANDING = memoryview(bytearray(CHUNK_SIZE))
 
 
 class Disconnected(Exception):
@@ -98,7 +100,7 @@ class _Cipher:
             self.session.write(data)
         return self.outgoing.read()
 
-    def decrypt(self, data: bytes) -> bytes:
+    def decrypt(self, data: bytes | memoryview) -> bytes:
         self.incoming.write(data)
         parts = []
         try:
@@ -112,7 +114,7 @@ class _Cipher:
         return b"".join(parts)
 
 
-class Wire(Inbox, asyncio.Protocol):
+class Wire(Inbox, asyncio.BufferedProtocol):
     """Read from directly, until a `Receiver` is attached."""
 
     def __init__(self) -> None:
@@ -138,9 +140,12 @@ class Wire(Inbox, asyncio.Protocol):
             # asyncio leaves Nagle's delay on for sockets that were made without a protocol number.
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return _LANDING
+
+    def buffer_updated(self, nbytes: int) -> None:
         if not self.closing:
-            self._deliver(data, self._ciphers)
+            self._deliver(_LANDING[:nbytes], self._ciphers)
 
     def eof_received(self) -> bool:
         self.end()
@@ -255,7 +260,7 @@ class Wire(Inbox, asyncio.Protocol):
         if self.unsent:
             self._timer = asyncio.get_running_loop().call_later(_FLUSH_SECONDS, self.transport.abort)
 
-    def _deliver(self, data: bytes, ciphers: list[_Cipher]) -> None:
+    def _deliver(self, data: bytes | memoryview, ciphers: list[_Cipher]) -> None:
         try:
             for cipher in ciphers:
                 data = cipher.decrypt(data)
@@ -266,6 +271,7 @@ class Wire(Inbox, asyncio.Protocol):
             self.closing = True
             self.transport.abort()
             return
+        data = bytes(data)
         if not self._receiver:
             self.put(data)
             if self.size >= CHUNK_SIZE:
