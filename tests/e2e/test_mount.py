@@ -76,7 +76,8 @@ def test_in_audit_mode_everything_passes_and_is_recorded(tmp_path, key):
     assert (overlay.real / "logs/audit").read_text() == ""
     noted = [event for event in events() if event["verdict"] != "allow"]
     assert not any(event["enforced"] for event in noted)
-    assert {event["rule"].rpartition(".")[2] for event in noted} == {"on_read", "deny", "append_only"}
+    rules = [event["rule"].rpartition(".")[2] for event in noted]
+    assert rules[:4] == ["on_read", "deny", "append_only", "on_read"]
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from pathlib import Path
 import click
 
 from egressguard import logs
+from egressguard.cli.imports import never_import_from
 from egressguard.cli.options import FOLDER, audit_option, policy_option, session_option
 from egressguard.cli.output import print_notes
 from egressguard.guard import Guard
@@ -55,6 +56,7 @@ def mount(
     if seen_as and not seen_as.is_absolute():
         raise GuardError(f"--as takes an absolute path, such as /workspace, not {seen_as}")
     seen_as = Path(os.path.normpath(seen_as or place))
+    never_import_from([str(source), str(place)])
     _clear(place)
     policy = load_policy(policy_file, source, seen_as=seen_as, audit=audit)
     _hold_stop_signals()

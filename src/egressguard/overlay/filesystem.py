@@ -46,15 +46,16 @@ class FileSystem:
             file = Reader(self._services, target, *self.folder.reach(target, os.O_RDONLY | os.O_NONBLOCK))
         else:
             appends = flags & (os.O_APPEND | os.O_TRUNC) == os.O_APPEND
-            self._gate.require_all(Operation.APPEND if appends else Operation.WRITE, target, pid)
-            file = Writer(self._services, target, *self.folder.reach_to_edit(target))
+            operation = Operation.APPEND if appends else Operation.WRITE
+            self._gate.require_all(operation, target, pid)
+            file = Writer(self._services, target, *self.folder.reach_to_edit(target), operation)
         return self._begin(file, flags, pid)
 
     def create(self, path: str, flags: int, mode: int, caller: Caller) -> Reader:
         """Fails with EEXIST if the name is taken, whatever the flags."""
         self._require(Operation.CREATE, path, caller.pid)
         if flags & os.O_ACCMODE != os.O_WRONLY:
-            self._gate.require_quietly(self._gate.action(Operation.READ, path), caller.pid)
+            self._gate.require_early(self._gate.action(Operation.READ, path), caller.pid)
         descriptor = self.folder.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, self._first_mode(mode))
         try:
             self._give_away(path, mode, caller)
@@ -62,7 +63,9 @@ class FileSystem:
         except BaseException:
             os.close(descriptor)
             raise
-        file = Writer(self._services, Target(path, (), identity(status)), descriptor, status)
+        file = Writer(
+            self._services, Target(path, (), identity(status)), descriptor, status, Operation.CREATE
+        )
         return self._begin(file, flags & ~os.O_TRUNC, caller.pid)
 
     def release(self, file: Reader) -> None:

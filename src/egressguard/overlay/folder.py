@@ -144,9 +144,13 @@ def stamp(status: os.stat_result) -> int:
     return hash((status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
+def is_settled(status: os.stat_result) -> bool:
+    """False while the file is so fresh that it could change again and keep its stamp."""
+    return abs(time.time_ns() - status.st_ctime_ns) > _SETTLE_NANOSECONDS
+
+
 def settled_stamp(status: os.stat_result) -> int | None:
-    """The stamp, or None while the file is so fresh that it could change again and keep its stamp."""
-    return stamp(status) if abs(time.time_ns() - status.st_ctime_ns) > _SETTLE_NANOSECONDS else None
+    return stamp(status) if is_settled(status) else None
 
 
 def proc_path(descriptor: int) -> str:

@@ -51,6 +51,11 @@ class Gate:
         if self._guard.decide(action).verdict is not Verdict.ALLOW:
             self.require(action, pid)
 
+    def require_early(self, action: FileAction, pid: int) -> None:
+        """Refuse now what a later `require` would refuse; otherwise leave the event to that."""
+        if self._guard.decide(action).blocks:
+            self.require(action, pid)
+
     def decide(self, action: FileAction) -> Decision:
         return self._guard.decide(action)
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from egressguard.overlay import syscalls
+from egressguard.programs import system_program
 
 NAME = "egressguard"
 _KIND = f"fuse.{NAME}"
@@ -88,7 +89,7 @@ def _options(shared: bool) -> str:
 def _fusermount(*arguments: str, channel: int | None = None) -> None:
     try:
         result = subprocess.run(
-            ["fusermount3", *arguments],
+            [system_program("fusermount3"), *arguments],
             env=os.environ | {"_FUSE_COMMFD": str(channel)},
             pass_fds=[] if channel is None else [channel],
             capture_output=True,

@@ -35,10 +35,13 @@ class Reader:
         """Check the open. May raise Pending."""
         gate, content = self._services.gate, self._content
         if self._masks_apply and (content.found is not NOTHING or content.stamp != stamp(self.status)):
-            gate.require_quietly(gate.action(Operation.READ, self.target.path), pid)
+            gate.require_early(gate.action(Operation.READ, self.target.path), pid)
             inspection = self._inspect(pid)
             if inspection is not CLEAN:
+                for alias in self.target.aliases:
+                    gate.require(gate.action(Operation.READ, alias), pid)
                 self._clear(inspection, pid)
+                return
         gate.require_all(Operation.READ, self.target, pid)
 
     def read(self, offset: int, size: int, pid: int) -> bytes:

@@ -25,9 +25,12 @@ _FOREIGN_BYTE = memoryview(b"\xff")  # In no placeholder.
 class Writer(Reader):
     """Every change returns the stamp that the file had just before it."""
 
-    def __init__(self, services: Services, target: Target, descriptor: int, status: os.stat_result) -> None:
+    def __init__(
+        self, services: Services, target: Target, descriptor: int, status: os.stat_result, granted: Operation
+    ) -> None:
+        """Whatever was granted to open the file covers adding to it."""
         super().__init__(services, target, descriptor, status)
-        self._granted: set[Operation] = set()
+        self._granted = {granted, Operation.APPEND}
         self._vets_writes = services.guard.policy.on_write == "deny"
         self._is_text: bool | None = None
         self._earlier: IO[bytes] | None = None

@@ -73,7 +73,7 @@ class Coherence:
             self._channel.invalidate(0, folder.id, name)
             return
         if node is not None and status is not None and self._tree.is_current(node, status):
-            if self._tree.observe(node, status):
+            if self._tree.has_changed(node, status):
                 self._tree.invalidate(node)
             return
         if node is not None:

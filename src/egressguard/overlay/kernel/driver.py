@@ -18,6 +18,7 @@ from egressguard.overlay.kernel.channel import Channel
 from egressguard.overlay.kernel.coherence import Coherence
 from egressguard.overlay.kernel.file_requests import FileRequests
 from egressguard.overlay.kernel.name_requests import NameRequests
+from egressguard.overlay.kernel.nodes import Folder
 from egressguard.overlay.kernel.protocol import Opcode
 from egressguard.overlay.kernel.tree import Tree
 from egressguard.overlay.kernel.workers import Workers
@@ -79,7 +80,7 @@ class Driver:
         self._filesystem.close()
         self.tree.close()
 
-    def _dispatch(self, request: memoryview) -> None:
+    def _dispatch(self, request: memoryview, *, is_retry: bool = False) -> None:
         opcode, unique, node, uid, gid, pid = p.IN_HEADER.unpack_from(request)
         handler = self._handlers.get(opcode)
         if handler is None:
@@ -88,7 +89,11 @@ class Driver:
         try:
             answer = handler(self.tree.nodes[node], request[p.IN_HEADER.size :], Caller(uid, gid, pid))
         except OSError as error:
-            self._channel.fail(unique, error.errno or errno.EIO)
+            if error.errno == errno.ESTALE and isinstance(self.tree.nodes[node], Folder) and not is_retry:
+                self.coherence.catch_up()  # The host may have just moved the folder.
+                self._dispatch(request, is_retry=True)
+            else:
+                self._channel.fail(unique, error.errno or errno.EIO)
         except Pending as pending:
             if pending.key not in self._parked:
                 self._workers.inspect(pending.job, partial(self._resume, pending.key))

@@ -66,8 +66,8 @@ class FileRequests:
     def open(self, node: Node, body: memoryview, caller: Caller) -> bytes:
         (flags,) = p.COUNT.unpack_from(body)
         file = self._filesystem.open(node.target(), flags, caller.pid)
-        if self._tree.observe(node, file.status):
-            self._channel.drop_attributes(node.id)  # The watcher may not have caught up yet.
+        if self._tree.has_changed(node, file.status):
+            self._tree.invalidate(node)  # The watcher may not have caught up yet.
         elif node.pages_valid is None and not node.files and file.preloaded:
             node.pages_valid = self._channel.store(node.id, file.preloaded)
         file.preloaded = None
@@ -81,7 +81,7 @@ class FileRequests:
             # The host has just made it. ESTALE makes the kernel look again, and open it.
             raise failure(errno.EEXIST if flags & os.O_EXCL else errno.ESTALE) from None
         node, entry = self._tree.learn(parent, name, file.status)
-        node.version = stamp(file.status)
+        node.is_settled = True
         return entry + self._opened(node, file, flags)
 
     def read(self, node: Node, body: memoryview, caller: Caller) -> bytes:
@@ -162,6 +162,8 @@ class FileRequests:
             return os.fstat(node.files[0].descriptor)
         file, status = self._real.reach(node.target())
         os.close(file)
+        if not self._tree.is_current(node, status):  # Another kind of file has got its name and number.
+            raise failure(errno.ESTALE)
         return status
 
     def _opened(self, node: Node, file: Reader, flags: int) -> bytes:
@@ -172,7 +174,7 @@ class FileRequests:
             return p.OPEN_OUT.pack(handle, p.NOFLUSH | p.DIRECT_IO | p.KEEP_CACHE)
         # Which values are masked can change while the file does not, so masked pages are not kept.
         keeps = node.pages_valid and not file.is_masked
-        node.pages_valid = node.version is not None and not file.is_masked
+        node.pages_valid = node.is_settled and not file.is_masked
         return p.OPEN_OUT.pack(handle, p.NOFLUSH | p.KEEP_CACHE if keeps else p.NOFLUSH)
 
     def _change(self, node: Node, handle: int, change: Callable[[Writer], int]) -> None:
@@ -181,13 +183,13 @@ class FileRequests:
         try:
             before = change(file)
         except BaseException:
-            node.version = None  # The kernel's pages may hold what was refused.
-            self._tree.observe(node, os.fstat(file.descriptor))
+            node.is_settled = False  # The kernel's pages may hold what was refused.
+            self._tree.invalidate(node)
             raise
         if before == node.version:
             node.version = stamp(file.status)
-        elif self._tree.observe(node, file.status):
-            self._channel.drop_attributes(node.id)
+        elif self._tree.has_changed(node, file.status):
+            self._tree.invalidate(node)
 
 
 def _time(is_set: int, is_now: int, time: syscalls.Time) -> syscalls.Time:

@@ -23,8 +23,10 @@ class Node(Struct, eq=False, gc=False):
     other_names: "tuple[tuple[Folder, str], ...]" = ()
     #: How many answers have named it, less those that the kernel has forgotten.
     lookups: int = 0
-    #: The stamp of the attributes that the kernel holds; None if they were too fresh to be compared.
+    #: The stamp of the attributes that the kernel holds.
     version: int | None = None
+    #: False if the file was then so fresh that it could change again and keep that stamp.
+    is_settled: bool = False
     #: None while the kernel has no pages of it; otherwise whether they are those of `version`.
     pages_valid: bool | None = None
     files: tuple[Reader, ...] = ()

@@ -4,7 +4,7 @@ import os
 import stat
 from itertools import count
 
-from egressguard.overlay.folder import RealFolder, identity, settled_stamp, stamp
+from egressguard.overlay.folder import RealFolder, identity, is_settled, stamp
 from egressguard.overlay.kernel import protocol as p
 from egressguard.overlay.kernel.channel import Channel
 from egressguard.overlay.kernel.inotify import Inotify
@@ -62,20 +62,20 @@ class Tree:
         return p.ATTR_OUT.pack(*self._lifetime(node, status)) + self._packed(status)
 
     def is_current(self, node: Node, status: os.stat_result) -> bool:
-        if node.inode != identity(status) or node.kind != stat.S_IFMT(status.st_mode):
-            return False
-        # A new link often gets the inode number of the one that it replaces, and its target is cached.
-        return node.kind != stat.S_IFLNK or node.version in (None, stamp(status))
+        return node.inode == identity(status) and node.kind == stat.S_IFMT(status.st_mode)
 
-    def observe(self, node: Node, status: os.stat_result) -> bool:
-        """Note a file's present state. True if it is not the one that the kernel knew."""
-        if node.version == stamp(status):
+    def observe(self, node: Node, status: os.stat_result) -> None:
+        """Note the state that an answer is about to report."""
+        if node.version != stamp(status) and self.has_changed(node, status) and node.has_pages_in_use:
+            self._channel.invalidate(node.id)
+
+    def has_changed(self, node: Node, status: os.stat_result) -> bool:
+        """Note a file's present state. True unless it is surely the one that the kernel knows."""
+        if node.is_settled and node.version == stamp(status):
             return False
-        node.version = settled_stamp(status)
-        if node.pages_valid is not None:
+        node.version, node.is_settled = stamp(status), is_settled(status)
+        if node.pages_valid:
             node.pages_valid = False
-        if node.has_pages_in_use:
-            self.invalidate(node)
         return True
 
     def invalidate(self, node: Node) -> None:
@@ -130,7 +130,8 @@ class Tree:
         if node is not None and self._still_exists(node):
             self.observe(node, status)
         else:
-            node = Node(next(self._ids), inode, stat.S_IFMT(status.st_mode), version=settled_stamp(status))
+            node = Node(next(self._ids), inode, stat.S_IFMT(status.st_mode))
+            node.version, node.is_settled = stamp(status), is_settled(status)
             self.nodes[node.id] = self._files[inode] = node
         node.add_name(parent, name)
         return node
@@ -139,7 +140,7 @@ class Tree:
         """Tells another name for a known file from a new file that got the number of a deleted one."""
         for parent, name in node.names():
             status = self._real.find(parent.prefix + name)
-            if status is not None and identity(status) == node.inode:
+            if status is not None and self.is_current(node, status):
                 return True
             node.drop_name(parent, name)
             self._channel.invalidate(0, parent.id, name)
