@@ -18,7 +18,9 @@ _GAP = r"(?: |\t|\\+t)"
 _CHINESE_IS = chinese("是", "为", "：")
 _TRIGGERS = (
     rf"(?i)(?:{_WORD}){_SUFFIX}[\\\"'\]]*{_GAP}*(?:: ?[a-z]+ =|:=|=>|[=:>]|{_CHINESE_IS}| is:? ){_GAP}*[bur]?[\\\"'`]*"
-    r"[^\s\"'`\\(),;<\[{]{2}[^\s\"'`\\]{4}",
+    # Most values in code are short words. A secret soon has a digit or a sign, or is long.
+    r"(?:[a-z_.-]{0,15}(?:[0-9!@#$%^&*+?~/][^\s\"'`]|[a-z][0-9!@#$%^&*+?~])|[a-z_.-]{16})",
+    r"(?i)(?:password|passwd|passphrase|pass|pwd)\w*=[\\\"']*[^\s\"'`\\]{6}",
     # `--password VALUE`, `Bearer VALUE`, `setenv("KEY", "VALUE")`, and a name and a value as two fields.
     rf"(?i)(?:{_WORD}|bearer|basic)(?: +|[\\\"']+, ?[\\\"']|[\\\"',]*(?:\s|\\+[nr])+[\\\"']*value[\\\"']*[:=] ?)[\\\"'`]*"
     r"[\w+/.!@#$%^&*~-]{12}",
@@ -30,6 +32,7 @@ _ASSIGNMENT = (
     r"(?:[bur]?(?P<quote>[\"'`])(?P<quoted>[!#-&(-_a-~]{6,512}+)(?P=quote)"
     r"|(?P<bare>(?:[!#-%(-+\--:=?-_a-~]|[&;,](?![\w.-]+=|[ -\"]|[^ -~]|$)){6,512}+))"
 )
+_WORDS = re.compile(rf"{_WORD}|bearer|basic".encode())
 _NAME_REVERSED = re.compile(rb"[\w.-]*")
 _CAMEL_HUMP = re.compile(rb"(?<=[a-z0-9])(?=[A-Z])")
 _PASSWORD_NAME = re.compile(r"(?:pass(?:word|wd|phrase)|(?:^|_)(?:pg|db|ssh)?pass|_pwd|密码|口令)$".encode())
@@ -106,11 +109,11 @@ class _Assignments:
 
     def _assignment(self, text: bytes, at: int) -> re.Match[bytes] | None:
         """The one whose value holds offset `at`. In `secret key: VALUE` that is not the first."""
-        position = max(0, at - 64)
-        while (match := self._regex.search(text, position, at + _AHEAD)) and match.start() < at:
-            if match.end() >= at and match.end("joint") >= at - 20:
+        start = max(0, at - 80)
+        for word in _WORDS.finditer(text[start:at].lower()):
+            match = self._regex.match(text, start + word.start(), at + _AHEAD)
+            if match and match.end() >= at - 1 and match.end("joint") < at:
                 return match
-            position = match.end("word")
         return None
 
     def _label(self, text: bytes, match: re.Match[bytes], value: bytes, is_setting: bool) -> Label | None:

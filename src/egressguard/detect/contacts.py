@@ -156,7 +156,7 @@ def _phone_among_peers(text: bytes, hit: Hit) -> bool:
         return True
     peers = series.peers(text, hit, b"[1-9]")
     unlike = sum(peer[:4] == hit.value[:4] or not _CHINESE_MOBILE.fullmatch(peer) for peer in peers)
-    return len(peers) < 3 or unlike * 5 < len(peers) or series.is_headed(text, hit, _PHONE_CONTEXT)
+    return len(peers) < 3 or unlike * 5 < len(peers) or bool(series.is_headed(text, hit, _PHONE_CONTEXT))
 
 
 DETECTORS = {

@@ -37,8 +37,10 @@ class FileReport(Struct, frozen=True):
 
 def scan_file(scanner: Scanner, path: str, file: IO[bytes]) -> FileReport | None:
     """None for a clean file. The file must be able to seek."""
-    head = file.read(WINDOW)
-    if len(head) < WINDOW:
+    # Asking for a whole window would cost more than a small file's scan. One byte more shows if it grew.
+    wanted = min(WINDOW, os.fstat(file.fileno()).st_size + 1)
+    head = file.read(wanted)
+    if len(head) < wanted:
         inspection = scanner.scan(head, place="file")
     else:
         stream = scanner.stream(place="file")

@@ -82,11 +82,12 @@ def _card_among_peers(text: bytes, hit: Hit) -> bool:
     """One number in ten passes Luhn's check, so in a column of ids some always do."""
     if not text[hit.start : hit.end].isdigit() or series.is_announced(text, hit.start, _CARD_CONTEXT):
         return True
-    peers = series.peers(text, hit, hit.value[:1])
-    if len(peers) < 3 or sum(map(_luhn, peers)) * 2 >= len(peers):
+    headed = series.is_headed(text, hit, _CARD_CONTEXT)
+    if headed:
         return True
-    # Beside a column of ids there may be a column of cards.
-    return series.is_headed(text, hit, _CARD_CONTEXT)
+    peers = series.peers(text, hit, hit.value[:1])
+    # Where another column holds cards, those are among the peers.
+    return len(peers) < 3 or sum(map(_luhn, peers)) >= len(peers) * (0.5 if headed is None else 0.9)
 
 
 def _iban(text: bytes, at: int) -> Hit | None:

@@ -51,8 +51,11 @@ _ESCAPED_LINE_END = re.compile(rb"\\+[nr]")
 _HEX = re.compile(rb"(?:[0-9a-f]{2})++|(?:[0-9A-F]{2})++")
 _TEXT = re.compile(rb"(?:[\t\n\r -~]++|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2,3})++")
 _WIDE_TEXT = re.compile(rb"\xff\xfe..[^\0]\0|(?:[ -~]\0){6}", re.DOTALL)
-# Lock files hold thousands.
-_HASH = re.compile(rb"[0-9a-f]{64}(?:[0-9a-f]{32}){0,2}(?![\w+/-])|sha(?:384|512)-[\w+/]{64,86}+")
+# Hashes, of which lock files hold thousands, and long names and paths, which have no digit or many joints.
+_NO_BLOB = re.compile(
+    rb"[0-9a-f]{64}(?:[0-9a-f]{32}){0,2}(?![\w+/-])|sha(?:384|512)-[\w+/]{64,86}+|[A-Za-z_/-]{60,}+(?![0-9+\\\r\n])"
+    rb"|(?=(?:[A-Za-z0-9]*+[_/-]){5})[\w/-]{60,131}+(?![\w+/\\\r\n=-])"
+)
 _SLASH = re.compile(rb"/")
 _HEAD = 48
 # Above the longest common hash, SHA-512, in base64 and in hex.
@@ -101,8 +104,7 @@ def find(text: bytes, short_starts: list[int], any_long: bool) -> Iterator[Run]:
     for start in sorted(starts):
         if start >= done and (run := _examine(text, start, starts[start])):
             yield run
-            # What only looks binary may be a URL's path, with a true run further on.
-            done = done if run.content is Content.BINARY else run.end
+            done = run.end
 
 
 def open_run(text: bytes, starts_before: int) -> Run | None:
@@ -124,8 +126,8 @@ def long_runs(text: bytes) -> Iterator[tuple[int, int]]:
     classes = text.translate(_CLASSES)
     position = 0
     while (start := classes.find(_LONG, position)) >= 0:
-        if hashed := _HASH.match(text, start):
-            position = hashed.end()
+        if passed := _NO_BLOB.match(text, start):
+            position = passed.end()
             continue
         start = _LEADING_ESCAPES.match(text, start).end()  # type: ignore[union-attr]
         position = max(start + 1, _end(text, start))
@@ -155,7 +157,7 @@ def _examine(text: bytes, start: int, long_end: int) -> Run | None:
     if end - start < _SHORTEST_BLOB:
         return None
     # An excerpt of base64 need not start on a group of four, and a URL's path is made of the same letters.
-    in_url = text[start - 1 : start] in b".:"
+    in_url = text.startswith(b"/", start) or text[start - 1 : start] in b".:"
     segments = [slash.end() for slash in _SLASH.finditer(text, start, start + 128)] if in_url else []
     for later in () if is_hex else (*segments, start + 1, start + 2, start + 3):
         inner = _content(Decoder(False).decode(text[later : min(end, later + _HEAD)], last=True))

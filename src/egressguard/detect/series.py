@@ -58,11 +58,11 @@ def peers(text: bytes, hit: Hit, first_digit: bytes) -> list[bytes]:
     return list({*after, *before[-_PEERS:]} - {own})
 
 
-def is_headed(text: bytes, hit: Hit, heading: re.Pattern[bytes]) -> bool:
-    """Whether the hit's column has that heading, in one of the first lines of the text."""
+def is_headed(text: bytes, hit: Hit, heading: re.Pattern[bytes]) -> bool | None:
+    """Whether the hit's column has that heading in one of the text's first lines; None if no column has."""
     columns = _columns(text[: min(hit.start, _HEAD)], heading)
     if not columns:
-        return False
+        return None
     row = _LINE_END.split(text[max(0, hit.start - _HEAD) : hit.start])[-1]
     return len(_DELIMITER.findall(_QUOTED.sub(b"", row))) in columns
 
