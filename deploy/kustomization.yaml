@@ -1,0 +1,16 @@
+# kubectl apply -k deploy. docs/deploy.md has the commands that make the keys and credentials.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: egressguard
+resources:
+  - kubernetes/namespace.yaml
+  - kubernetes/network-policy.yaml
+  - kubernetes/proxy.yaml
+  - kubernetes/agent.yaml
+# The ConfigMap's name holds a hash of the policy, so applying an edit replaces the proxy.
+configMapGenerator:
+  - name: policy
+    files: [policy.yaml]
+images:
+  - {name: egressguard, newName: registry.example.com/egressguard, newTag: 0.1.0}
+  - {name: agent, newName: docker.io/library/python, newTag: "3.13"}
