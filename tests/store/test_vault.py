@@ -19,8 +19,9 @@ def vault():
 
 
 def test_values_are_shared_private_and_encrypted(vault, state_home):
-    vault.keep("/", ["/a"], [kept := secret()])
     with closing(Vault()) as second:
+        assert second.kept(["/a"]) == []
+        vault.keep("/", ["/a"], [kept := secret()])
         assert second.kept(["/a", "/b"]) == [kept]
     for path in (state_home / "vault").iterdir():
         assert not path.stat().st_mode & 0o077

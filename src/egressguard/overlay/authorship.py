@@ -1,82 +1,69 @@
 """Finds the secrets that the session writes itself: they are recorded, and never masked from it."""
 
-from collections.abc import Callable
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from egressguard import logs
 from egressguard.guard import Guard
 from egressguard.model import FileAction, Finding, Inspection
 from egressguard.overlay import search
-from egressguard.overlay.gate import Gate, process
+from egressguard.overlay.backlog import Backlog
 from egressguard.store.vault import Vault
 
-_BATCH_BYTES = 1024 * 1024
+_RUN_BYTES = 512 * 1024  # Scanned in one go, while every request waits.
 
 
-class _Run(Struct):
+class Run(Struct, gc=False):
     """Consecutive writes through one handle, after as much of what precedes them as a scan needs."""
 
     action: FileAction
-    pid: int
-    offset: int
-    data: bytearray
-    scanned: int
+    start: int
+    end: int
+    parts: list[bytes]
+
+    def continues_at(self, offset: int) -> bool:
+        return offset == self.end and bool(self.parts) and self.end - self.start < _RUN_BYTES
 
 
 class Authorship:
     """Only the agent's own bytes are scanned, never the disk: it must not claim a value it has not seen."""
 
-    def __init__(self, guard: Guard, vault: Vault, gate: Gate) -> None:
+    def __init__(self, guard: Guard, vault: Vault, backlog: Backlog) -> None:
         self._guard = guard
         self._vault = vault
-        self._gate = gate
-        self._runs: dict[object, _Run] = {}
+        self._backlog = backlog
 
-    def add(
-        self,
-        handle: object,
-        action: FileAction,
-        pid: int,
-        offset: int,
-        data: memoryview,
-        view: Callable[[int, int], bytes],
-    ) -> None:
-        """Note a write, to be scanned later. `view` gives a range of the file as the agent sees it."""
-        run = self._runs.get(handle)
-        if run is None or run.offset + len(run.data) != offset:
-            self.finish(handle)
-            before = view(max(0, offset - search.MARGIN), offset) if offset else b""
-            run = _Run(action, pid, offset - len(before), bytearray(before), len(before))
-            self._runs[handle] = run
-        run.data += data
-        if len(run.data) >= _BATCH_BYTES:
-            self._scan(run)
+    def begin(self, action: FileAction, offset: int, before: bytes) -> Run:
+        """`before` is what precedes `offset`, as the agent sees it."""
+        run = Run(action, offset, offset, [before])
+        self._backlog.add(partial(self._scan, run))
+        return run
 
-    def finish(self, handle: object) -> None:
-        if run := self._runs.pop(handle, None):
-            self._scan(run)
+    def extend(self, run: Run, data: memoryview) -> None:
+        run.parts.append(data.tobytes())
+        run.end += len(data)
+        self._backlog.hold(len(data) + (len(run.parts[0]) if len(run.parts) == 2 else 0))
 
     def claim(self, findings: tuple[Finding, ...]) -> None:
         self._vault.note_written(self._guard.session.name, {finding.digest for finding in findings})
 
     def was_written(self, digest: str) -> bool:
-        for run in self._runs.values():
-            self._scan(run)
+        self._backlog.do_all()
         return self._vault.was_written(self._guard.session.name, digest)
 
-    def _scan(self, run: _Run) -> None:
-        scanner = self._guard.file_scanner
-        if run.scanned == len(run.data) or scanner is None:
-            return
-        findings = tuple(
-            replace(finding, start=run.offset + finding.start, end=run.offset + finding.end)
-            for finding in search.scan(scanner, bytes(run.data)).findings
-            if finding.end > run.scanned
-        )
-        run.offset += max(0, len(run.data) - search.MARGIN)
-        del run.data[: -search.MARGIN]
-        run.scanned = len(run.data)
-        if findings:
-            self.claim(findings)
-            self._gate.record(replace(run.action, content=Inspection(findings)), process(run.pid))
+    def _scan(self, run: Run) -> int:
+        context, data = len(run.parts[0]), b"".join(run.parts)
+        run.parts.clear()
+        try:
+            scanner = self._guard.file_scanner
+            found = search.scan(scanner, data).findings if scanner else ()
+            if added := [finding for finding in found if finding.end > context]:
+                findings = tuple(search.shifted(finding, run.start - context) for finding in added)
+                self.claim(findings)
+                self._guard.check(replace(run.action, content=Inspection(findings)))
+        except Exception as error:
+            # The write has happened. What it held stays unclaimed, and so is masked like any other value.
+            logs.failure("written_content_unscanned", error)
+        return len(data)

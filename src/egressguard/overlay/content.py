@@ -82,6 +82,7 @@ class Content(Struct):
     committed: frozenset[bytes] = frozenset()
     masks: Masks | None = None
     users: int = 0
+    writers: int = 0
 
     @property
     def is_masked(self) -> bool:

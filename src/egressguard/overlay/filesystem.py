@@ -160,13 +160,17 @@ class FileSystem:
         """`owner` is as for chown, and `times` as for utimensat."""
         file, status = self.folder.reach(target)
         with file:
-            self._gate.require_all(Operation.WRITE, target, pid, stat.S_ISDIR(status.st_mode))
+            if self._services.inspector.is_being_written(identity(status)) and not target.aliases:
+                # Part of writing the file, which the trace has already.
+                self._gate.require_quietly(self._gate.action(Operation.WRITE, target.path), pid)
+            else:
+                self._gate.require_all(Operation.WRITE, target, pid, stat.S_ISDIR(status.st_mode))
             if owner is not None:
                 os.chown(proc_path(file), *owner)
             if mode is not None:
                 os.chmod(proc_path(file), stat.S_IMODE(mode))
             if times is not None:
-                syscalls.set_times(proc_path(file), *times)
+                syscalls.set_times(file, *times)
 
     def get_xattr(self, target: Target, name: str, pid: int) -> bytes:
         file, status = self.folder.reach(target)

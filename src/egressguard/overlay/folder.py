@@ -82,6 +82,8 @@ class RealFolder:
         try:
             if target.descriptor is None:
                 descriptor = self.open(target.path, flags)
+            elif flags == os.O_PATH:
+                descriptor = os.dup(target.descriptor)
             else:
                 descriptor = os.open(proc_path(target.descriptor), flags)
         except OSError as error:

@@ -1,6 +1,7 @@
 """Turns a file access into a FileAction, asks the guard, and raises EACCES if it says no."""
 
 import errno
+import time
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -12,6 +13,8 @@ from egressguard.overlay.folder import Target, failure
 
 type DenialListener = Callable[[FileAction, Decision], None]
 
+_NAME_SECONDS = 0.01  # For this long a process is taken to keep its name.
+
 
 class Gate:
     def __init__(self, guard: Guard, seen_as: str, on_denial: DenialListener | None = None) -> None:
@@ -19,6 +22,8 @@ class Gate:
         self._root = seen_as
         self._prefix = seen_as.rstrip("/") + "/"
         self._on_denial = on_denial
+        self._writer: Process | None = None
+        self._writer_expires = 0.0
 
     def action(
         self,
@@ -59,9 +64,12 @@ class Gate:
     def decide(self, action: FileAction) -> Decision:
         return self._guard.decide(action)
 
-    def record(self, action: FileAction, process: Process | None) -> None:
-        """Record what has happened already."""
-        self._guard.check(replace(action, process=process))
+    def with_writer(self, action: FileAction, pid: int) -> FileAction:
+        """For an event that may be recorded after the process has gone. One program writes many files."""
+        now = time.monotonic()
+        if not (self._writer and self._writer.pid == pid and now < self._writer_expires):
+            self._writer, self._writer_expires = process(pid), now + _NAME_SECONDS
+        return replace(action, process=self._writer)
 
     def refuse(self, action: FileAction, pid: int, rule: str, reason: str, hint: str) -> NoReturn:
         action = _by(pid, action)

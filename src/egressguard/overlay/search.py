@@ -31,6 +31,10 @@ def scan(scanner: Scanner, data: bytes) -> Inspection:
     return scanner.scan(data, place="file", unpack=False)
 
 
+def shifted(finding: Finding, offset: int) -> Finding:
+    return replace(finding, start=offset + finding.start, end=offset + finding.end)
+
+
 def search(scanner: Scanner, masks: Masks | None, data: bytes, offset: int, start: int, end: int) -> Found:
     """The values at or near start:end of a file, given its bytes from `offset` on.
 
@@ -42,8 +46,7 @@ def search(scanner: Scanner, masks: Masks | None, data: bytes, offset: int, star
     values = masks.find(data, offset) if masks else {}
     for finding in inspection.findings:
         if offset + finding.end > start - MARGIN // 2 and offset + finding.start < end + MARGIN // 2:
-            moved = replace(finding, start=offset + finding.start, end=offset + finding.end)
-            values.setdefault(data[finding.start : finding.end], moved)
+            values.setdefault(data[finding.start : finding.end], shifted(finding, offset))
     return _bounded(values, inspection.uninspectable)
 
 

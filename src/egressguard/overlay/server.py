@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 
 from egressguard.guard import Guard
+from egressguard.overlay.backlog import Backlog
 from egressguard.overlay.filesystem import FileSystem
 from egressguard.overlay.gate import DenialListener
 from egressguard.overlay.kernel.driver import Driver
@@ -26,13 +27,14 @@ def serve(guard: Guard, mounts: Sequence[Mount], *, on_denial: DenialListener | 
         vault = stack.enter_context(closing(Vault()))
         vault.prune(guard.store.session_names())
         stack.callback(os.umask, os.umask(0))  # The kernel has applied the caller's own already.
-        workers, drivers = Workers(), []
+        workers, backlog, drivers = Workers(), Backlog(), []
+        stack.callback(backlog.do_all)
         for mount in mounts:
-            services = Services(guard, vault, mount.root, mount.seen_as, on_denial)
+            services = Services(guard, vault, backlog, mount, on_denial)
             driver = Driver(mount, FileSystem(services, shared=mount.shared), workers)
             drivers.append(stack.enter_context(closing(driver)))
         stack.callback(workers.close)
-        Loop(drivers, workers, signals).run()
+        Loop(drivers, workers, backlog, signals).run()
 
 
 @contextmanager

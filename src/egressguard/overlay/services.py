@@ -2,21 +2,23 @@
 
 from egressguard.guard import Guard
 from egressguard.overlay.authorship import Authorship
+from egressguard.overlay.backlog import Backlog
 from egressguard.overlay.folder import RealFolder, Target
 from egressguard.overlay.gate import DenialListener, Gate
 from egressguard.overlay.inspector import Inspector
 from egressguard.overlay.masker import Masker
+from egressguard.overlay.mounting import Mount
 from egressguard.store.vault import Vault
 
 
 class Services:
     def __init__(
-        self, guard: Guard, vault: Vault, root: int, seen_as: str, on_denial: DenialListener | None = None
+        self, guard: Guard, vault: Vault, backlog: Backlog, mount: Mount, on_denial: DenialListener | None
     ) -> None:
         self.guard = guard
-        self.folder = RealFolder(root)
-        self.gate = Gate(guard, seen_as, on_denial)
-        self.authorship = Authorship(guard, vault, self.gate)
+        self.folder = RealFolder(mount.root)
+        self.gate = Gate(guard, mount.seen_as, on_denial)
+        self.authorship = Authorship(guard, vault, backlog)
         self.masker = Masker(self.folder, self.gate, vault, self.authorship.was_written)
         self.inspector = Inspector(guard, self.folder, self.masker)
 

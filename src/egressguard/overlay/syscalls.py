@@ -13,7 +13,7 @@ _RESOLVE_NO_SYMLINKS, _RESOLVE_BENEATH = 0x04, 0x08
 _OPEN_HOW = struct.Struct("QQQ")
 _STATFS_BYTES = 256
 _MNT_DETACH = 2
-_AT_FDCWD = -100
+_AT_EMPTY_PATH = 0x1000
 
 #: Seconds and nanoseconds.
 type Time = tuple[int, int]
@@ -35,9 +35,9 @@ def fallocate(descriptor: int, mode: int, offset: int, length: int) -> None:
     _checked(_libc.fallocate(descriptor, mode, ctypes.c_int64(offset), ctypes.c_int64(length)))
 
 
-def set_times(path: str, accessed: Time, modified: Time) -> None:
+def set_times(descriptor: int, accessed: Time, modified: Time) -> None:
     """Unlike `os.utime`, this takes NOW and UNCHANGED for each time on its own."""
-    _checked(_libc.utimensat(_AT_FDCWD, os.fsencode(path), struct.pack("4l", *accessed, *modified), 0))
+    _checked(_libc.utimensat(descriptor, b"", struct.pack("4l", *accessed, *modified), _AT_EMPTY_PATH))
 
 
 def filesystem_magic(descriptor: int) -> int:

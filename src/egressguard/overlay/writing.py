@@ -7,11 +7,10 @@ import stat
 import tempfile
 from typing import IO
 
-from msgspec.structs import replace
-
 from egressguard import state
 from egressguard.model import CLEAN, Inspection, Operation
 from egressguard.overlay import search, syscalls
+from egressguard.overlay.authorship import Run
 from egressguard.overlay.content import NOTHING, Found, Masks
 from egressguard.overlay.folder import Target, failure, stamp, write_all
 from egressguard.overlay.inspector import INLINE_BYTES
@@ -35,6 +34,8 @@ class Writer(Reader):
         self._is_text: bool | None = None
         self._earlier: IO[bytes] | None = None
         self._is_undone = False
+        self._run: Run | None = None
+        self._content.writers += 1
 
     def begin(self, flags: int, pid: int) -> None:
         """Learn the file's secrets before an edit can disguise or replace them. May raise Pending."""
@@ -61,8 +62,7 @@ class Writer(Reader):
         if self._vets_writes:
             self._vet(operation, offset, data, pid)
         elif self._masks_apply and self._holds_text(offset, data):
-            action = self._services.gate.action(operation, self.target.path)
-            self._services.authorship.add(self, action, pid, offset, data, self._view)
+            self._note(operation, offset, data, pid)
         masks = self._content.masks
         if not (masks and self._splice(masks, offset, data)):
             write_all(self.descriptor, data, offset, os.RWF_APPEND if appends else 0)
@@ -106,12 +106,10 @@ class Writer(Reader):
         self._granted.clear()
 
     def close(self) -> None:
-        try:
-            self._services.authorship.finish(self)
-        finally:
-            if self._earlier:
-                self._earlier.close()
-            super().close()
+        if self._earlier:
+            self._earlier.close()
+        self._content.writers -= 1
+        super().close()
 
     def _require(self, operation: Operation, pid: int) -> None:
         if self._is_undone:
@@ -179,6 +177,15 @@ class Writer(Reader):
             self._is_text = search.is_searched(self.descriptor, self._content.masks)
         return self._is_text
 
+    def _note(self, operation: Operation, offset: int, data: memoryview, pid: int) -> None:
+        """Have a write scanned later, together with what precedes it."""
+        gate, authorship = self._services.gate, self._services.authorship
+        if self._run is None or not self._run.continues_at(offset):
+            before = self._view(max(0, offset - search.MARGIN), offset) if offset else b""
+            action = gate.with_writer(gate.action(operation, self.target.path), pid)
+            self._run = authorship.begin(action, offset, before)
+        authorship.extend(self._run, data)
+
     def _vet(self, operation: Operation, offset: int, data: memoryview, pid: int) -> None:
         """Check a write before it lands, together with what stands around it."""
         services = self._services
@@ -189,9 +196,7 @@ class Writer(Reader):
             return
         known = {finding.digest for finding in search.scan(services.inspector.scanner, old).findings}
         added = tuple(
-            replace(finding, start=start + finding.start, end=start + finding.end)
-            for finding in inspection.findings
-            if finding.digest not in known
+            search.shifted(finding, start) for finding in inspection.findings if finding.digest not in known
         )
         content = Inspection(added, inspection.uninspectable)
         try:

@@ -1,7 +1,6 @@
 """The real values behind placeholders: encrypted, apart from the trace, and committed before use.
 
-This is always a local SQLite file, whatever holds the trace, and it is asked on the overlay's hot path;
-hence plain SQL.
+This is always a local SQLite file, whatever holds the trace.
 """
 
 import fcntl
@@ -52,7 +51,13 @@ class Vault:
 
     def __init__(self) -> None:
         path = state.folder("vault") / "vault.db"
+        self._places: set[str] = set()
+        self._changes_seen = -1
         try:
+            # It grows by a byte with each change to the secrets, which is far cheaper to ask than SQLite.
+            self._changes = _open_private(
+                path.with_suffix(".changes"), os.O_WRONLY | os.O_CREAT | os.O_APPEND
+            )
             with open(path.with_suffix(".lock"), "wb", opener=_open_private) as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)  # SQLite does not wait for the lock that WAL needs.
                 if not path.exists():
@@ -76,9 +81,13 @@ class Vault:
             for place in places
         ]
         with self._database:
-            self._database.executemany("INSERT OR IGNORE INTO secrets VALUES (?, ?, ?, ?)", rows)
+            added = self._database.executemany("INSERT OR IGNORE INTO secrets VALUES (?, ?, ?, ?)", rows)
+        if added.rowcount:
+            os.write(self._changes, b".")
 
     def kept(self, places: Sequence[str]) -> list[Secret]:
+        if self._known_places().isdisjoint(places):
+            return []
         query = f"SELECT sealed FROM secrets WHERE place IN ({','.join('?' * len(places))})"
         rows = self._database.execute(query, [os.fsencode(place) for place in places])
         return [self._unseal(sealed) for (sealed,) in rows.fetchall()]
@@ -111,9 +120,18 @@ class Vault:
             self._database.executemany("DELETE FROM secrets WHERE workspace = ?", gone)
             ended = [(name,) for name in sessions.difference(live_sessions)]
             self._database.executemany("DELETE FROM written WHERE session = ?", ended)
+        if gone:
+            os.write(self._changes, b".")
 
     def close(self) -> None:
         self._database.close()
+        os.close(self._changes)
+
+    def _known_places(self) -> set[str]:
+        if (changes := os.fstat(self._changes).st_size) != self._changes_seen:
+            rows = self._database.execute("SELECT DISTINCT place FROM secrets").fetchall()
+            self._places, self._changes_seen = {os.fsdecode(place) for (place,) in rows}, changes
+        return self._places
 
     @cached_property
     def _key(self) -> bytes:
@@ -145,5 +163,5 @@ def _is_gone(folder: bytes) -> bool:
     return False
 
 
-def _open_private(path: str, flags: int) -> int:
+def _open_private(path: str | os.PathLike[str], flags: int) -> int:
     return os.open(path, flags, 0o600)

@@ -6,6 +6,7 @@ import signal
 import time
 from collections.abc import Sequence
 
+from egressguard.overlay.backlog import Backlog
 from egressguard.overlay.kernel.driver import Driver
 from egressguard.overlay.kernel.workers import Workers
 
@@ -13,16 +14,18 @@ from egressguard.overlay.kernel.workers import Workers
 _SPIN_SECONDS = 100e-6
 # Our own changes raise events too; looking at most this often lets those of one file be handled as one.
 _WATCH_PAUSE_SECONDS = 0.004
+_IDLE_SECONDS = 0.02
 
 
 class Loop:
-    def __init__(self, drivers: Sequence[Driver], workers: Workers, signals: int) -> None:
+    def __init__(self, drivers: Sequence[Driver], workers: Workers, backlog: Backlog, signals: int) -> None:
         """It ends when every folder is unmounted, or when SIGTERM is read from `signals`."""
         self._drivers = {driver.device: driver for driver in drivers}
         self._watchers = {
             descriptor: driver for driver in drivers if (descriptor := driver.tree.inotify.descriptor)
         }
         self._workers = workers
+        self._backlog = backlog
         self._signals = signals
         self._paused: dict[int, float] = {}
         self._poll = select.poll()
@@ -47,9 +50,11 @@ class Loop:
                     self._catch_up(descriptor)
 
     def _wait(self) -> list[tuple[int, int]]:
-        poll, now = self._poll.poll, time.monotonic()
+        poll, jobs, now = self._poll.poll, self._backlog.jobs, time.monotonic()
         if self._paused:
             self._resume_watchers(now)
+        if jobs and jobs[0][0] < now:
+            self._backlog.do_one()
         deadline = now + self._spin
         while not (ready := poll(0)) and time.monotonic() < deadline:
             os.sched_yield()
@@ -58,7 +63,13 @@ class Loop:
         for descriptor, driver in self._watchers.items():
             if driver.tree.suspects and descriptor not in self._paused:
                 self._catch_up(descriptor)
-        return poll(_WATCH_PAUSE_SECONDS * 1000 if self._paused else None)
+        if self._paused:
+            return poll(_WATCH_PAUSE_SECONDS * 1000)
+        ready = poll(_IDLE_SECONDS * 1000 if jobs else None)
+        while jobs and not ready:
+            self._backlog.do_one()
+            ready = poll(0)
+        return ready
 
     def _catch_up(self, descriptor: int) -> None:
         self._watchers[descriptor].coherence.catch_up()
