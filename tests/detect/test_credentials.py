@@ -49,6 +49,9 @@ def test_a_chosen_password_counts_in_a_setting(found, password):
     [
         "password = request.form['password']",
         "token = self._tokens.get_access_token2()",
+        "return { dotDotDotToken: n.dotDotDotToken, name: n.name }",
+        "Ed448PrivateKey = ed448.Ed448PrivateKey",
+        'x={file:!0,password:!0,image:!0};"password"===t?(0,l.jsx)(y.f,{id:p2}):null',
         "DB_PASSWORD=${DB_PASSWORD}",
         "DB_PASSWORD=changeme",
         "POSTGRES_PASSWORD=postgres",

@@ -60,10 +60,9 @@ def test_only_new_passages_reach_the_model(namer, asked):
 
 
 def test_too_much_new_prose_is_not_clean(namer):
-    text = "".join(f"Sentence number {number} is about Nothing much.\n\n" for number in range(20_000))
-    namer_limit = names._MAX_PROSE
+    text = "".join(f"Sentence number {number} is about nothing much.\n\n" for number in range(5000))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(names, "_MAX_PROSE", namer_limit // 10)
+        patch.setattr(names, "_MAX_PROSE", 100_000)
         assert "new prose" in namer.scan(text.encode()).uninspectable[0]
 
 

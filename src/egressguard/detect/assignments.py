@@ -44,19 +44,21 @@ _SECRET_NAME = re.compile(
 _HARMLESS_NAME = re.compile(
     rb"(?:^|_)(?:page|pagination|next|prev|continuation|sync|resume|cursor|marker|idempotency|lock|task|[cx]srf|public"
     rb"|publishable|anon|site|example|sample|dummy|fake|mock|invalid|expected|hashed|encrypted)_"
-    rb"|(?:client|request|change|action|update|verification)_token"
+    rb"|(?:client|request|change|action|update|verification|skip|zone)_?token"
 )
 _VARIABLE = re.compile(
-    rb"^(?:[%{<\[(#&*~/]|\$[{(]|\$[A-Za-z_]+\d?$|\.\.?/|@[a-z]|!(?:ref|sub|vault)|ENC[\[(]|XXX|[a-z][a-z0-9+]*://|arn:|[A-Za-z]:\\)"
+    rb"^(?:[%{<\[(#&*~/]|\$[{(]|\$[A-Za-z_]+\d?$|\.\.?/|@[a-z]|@[A-Z0-9_]+@?$|!(?:ref|sub|vault)|ENC[\[(]|XXX|[a-z][a-z0-9+]*://|arn:|[A-Za-z]:\\)"
     rb"|\$\{|\{\w*\}|%[sd(]|^\$(?:2[aby]|argon2|[156y]|pbkdf2|scrypt|apr1)|^(?:pbkdf2|sha\d+|md5)[_$:-]"
 )
 _IDENTIFIER = re.compile(rb"[A-Za-z_$][\w$]*(?:(?:\??\.|->|::)[A-Za-z_$][\w$]*)*[:!?]?")
+# An attribute, or a variable that is named for what it holds.
+_REFERENCE = re.compile(rb"^[\w$]{1,24}(?:\??\.|->|::)|(?i:token|key|secret|password|auth)s?\d{0,2}$")
 _CALL = re.compile(rb"^=|^[\w$.]+[(\[](?:.*[)\],])?$")
 _EXPRESSION = re.compile(rb"^[=!]|[()\[\]{},;]|&&|\|\||\?[?.]")
 _SETTING_START = re.compile(rb"(?:=[^;=&(){}]*[;&]|--[a-z-]*|(?:^|\n)[a-z_.-]+\.)\Z")
 # What people write where a password would go.
 _STAND_IN = re.compile(
-    rb"(?i)(?:p[a@][s$]{2}(?:w[o0]?r?d|phrase)?|pwd?|s[e3]cr[e3]t|token|key|test(?:ing)?|admin|root|user(?:name)?|guest|my|your|the"
+    rb"(?i)(?:p(?:[a@4]|%40)[s$5]{2}(?:w[o0]?r?d|phrase)?|pwd?|s[e3]cr[e3]t|token|key|test(?:ing)?|admin|root|user(?:name)?|guest|my|your|the"
     rb"|some|new|old|foo|bar|baz|abc|xyz|here|change|me|it|this|dummy|fake|sample|demo|default|wrong|bad|invalid|db|dev|local"
     rb"|postgres(?:ql)?|mysql|redis|mongo|tiger|required|optional|string|none|null|true|false|unset|hidden|value|proxy"
     rb"|1(?:2(?:3(?:45?6?7?8?9?0?)?)?)?|2|[\W_])++"
@@ -122,6 +124,9 @@ class _Assignments:
         name = _CAMEL_HUMP.sub(b"_", spelled).lower().replace(b"-", b"_").replace(b".", b"_")
         if _HARMLESS_NAME.search(name):
             return None
+        is_code = not match["quote"] and _IDENTIFIER.fullmatch(value) is not None
+        if is_code and not is_setting and _REFERENCE.search(value):
+            return None
         generated = _is_generated(value)
         if (generated or _is_opaque(value)) and (
             vendor := self._vendor(before.rpartition(b"\n")[2] + match["word"], value)
@@ -129,7 +134,6 @@ class _Assignments:
             return vendor
         if match["suffix"].lower().endswith(b"id") or _VARIABLE.search(value):
             return None
-        is_code = not match["quote"] and _IDENTIFIER.fullmatch(value) is not None
         if _PASSWORD_NAME.search(name) or (name == b"pwd" and before.endswith(b";")):
             loose = match["joint"].isspace() or match["joint"].endswith((b",", b", "))
             return PASSWORD if generated or (not loose and _is_password(value, is_setting, is_code)) else None
@@ -171,7 +175,10 @@ def _is_opaque(value: bytes) -> bool:
 
 
 def _is_generated(value: bytes) -> bool:
-    return _is_opaque(value) and (looks.is_random_mix(value) or len(_LETTER_BY_DIGIT.findall(value)) >= 3)
+    return _is_opaque(value) and (
+        (looks.is_random_mix(value) and (len(value) >= 24 or not value.isalpha()))
+        or len(_LETTER_BY_DIGIT.findall(value)) >= 3
+    )
 
 
 def _is_password(value: bytes, is_setting: bool, is_code: bool) -> bool:

@@ -90,7 +90,9 @@ def _base64_json(value: bytes) -> bool | None:
 
 def _private_key(value: bytes) -> bool:
     material = key_material(value)
-    return len(material) >= 60 and len(set(material)) > 24 and b"MASKED" not in value
+    # An RSA key opens with its public modulus, and documentation often shows just that far.
+    shortest = 120 if material.startswith(b"MII") else 60
+    return len(material) >= shortest and len(set(material)) > 24 and b"MASKED" not in value
 
 
 def _macaroon(value: bytes) -> bool:

@@ -29,11 +29,13 @@ _PHONE_WORDS = (
     + chinese("电话", "手机", "联系", "传真", "致电")
 )
 _PHONE_CONTEXT = re.compile(f"(?i){_PHONE_WORDS}".encode())
-_PHONE_BEFORE = re.compile(rf"(?i)(?:{_PHONE_WORDS})[^\d\n]{{0,24}}(?<![\w][-/])\n?\s*\Z".encode())
+_PHONE_BEFORE = re.compile(
+    rf"(?i)(?:{_PHONE_WORDS})(?:(?![\"'],)[^\d\n]){{0,24}}(?<![\w][-/])\n?\s*\Z".encode()
+)
 _PHONE_LABEL = r"[ -]\(?(?:office|fax|mobile|cell|home|work)\b"
 _PHONE_AFTER = re.compile(rf"(?i){_PHONE_LABEL}(?!:| ?[\w=])".encode())
 _PHONE_NUMBER = re.compile(
-    rb"(?<![A-Za-z0-9+])(?:\(?\+\d{1,3}\)?[ .-]?)?(?:\(\d{1,5}\)[ .-]?)?\d++(?:[ .-]\d++|[ -]?\(\d{1,4}\)[ -]?\d++){0,6}"
+    rb"(?<![A-Za-z0-9+])(?:(?:\(\+\d{1,3}\)|\+\d{1,3})[ .-]?)?(?:\(\d{1,5}\)[ .-]?)?\d++(?:[ .-]\d++|[ -]?\(\d{1,4}\)[ -]?\d++){0,6}"
     rb"(?P<extension> ?(?:x|ext\.? ?)\d{1,5})?(?![A-Za-z0-9])"
 )
 _NOT_A_PHONE = re.compile(
@@ -135,7 +137,8 @@ def _speaks_for_itself(text: bytes, start: int, number: bytes) -> bool:
         )
     if _CHINESE_MOBILE.fullmatch(number):
         is_id = series.is_named_otherwise(text, start) or text[start - 1 : start] in (b"/", b"#", b"-")
-        return not is_id
+        is_size = number.isdigit() and int(number) % 65536 == 0
+        return not is_id and not is_size
     if _NORTH_AMERICAN.fullmatch(number):
         return _is_valid(written.removeprefix("00"), "US")
     return (

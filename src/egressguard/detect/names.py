@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from egressguard.detect import escapes
+from egressguard.detect import escapes, workers
 from egressguard.detect.detector import Hit, Label
 from egressguard.detect.job import Job
 from egressguard.detect.limits import MB, Unreadable
@@ -23,7 +23,6 @@ DEFAULT_MODELS = {"en": "en_core_web_sm", "zh": "zh_core_web_sm"}
 
 type _Span = tuple[str, int, int]
 
-_WORKER = Path(__file__).with_name("names_worker.py")
 # The model reads about 100 KB a second.
 _MAX_PROSE = 2 * MB
 _BATCH = 64 * 1024
@@ -136,7 +135,7 @@ class NameFinder:
         if not self._worker or self._worker.poll() is not None:
             # It ends when its input does. A session of its own keeps the terminal's Ctrl-C from it.
             self._worker = subprocess.Popen(
-                [sys.executable, "-P", str(_WORKER), msgspec.json.encode(self._models).decode()],
+                workers.command("names_worker.py", msgspec.json.encode(self._models).decode()),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

@@ -3,15 +3,13 @@
 import shutil
 import struct
 import subprocess
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import IO
 
+from egressguard.detect import workers
 from egressguard.detect.formats import Member, read_chunks
 from egressguard.detect.limits import Budget, Damaged, Sealed, Unreadable
 
-_WORKER = Path(__file__).with_name("pdf_worker.py")
 _FRAME = struct.Struct(">II")  # The sizes of a name and of its content.
 _DAMAGED, _ENCRYPTED = 3, 4
 
@@ -19,8 +17,7 @@ _DAMAGED, _ENCRYPTED = 3, 4
 def pdf_members(file: IO[bytes], budget: Budget, spool: IO[bytes]) -> Iterator[Member]:
     shutil.copyfileobj(file, spool)
     spool.seek(0)
-    # -P: the current folder may be the agent's, and nothing is imported from there.
-    command = [sys.executable, "-P", str(_WORKER)]
+    command = workers.command("pdf_worker.py")
     with subprocess.Popen(command, stdin=spool, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as worker:
         assert worker.stdout is not None
         try:

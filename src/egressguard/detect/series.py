@@ -12,7 +12,7 @@ _FRAGMENT_BEFORE = re.compile(
 _FRAGMENT_AFTER = re.compile(rb"\.\d|-[0-9A-Fa-f]{4}|_\d")
 _OTHER_NAME = re.compile(
     rb"(?:(?<![A-Za-z])(?i:u?u?ids?|ts|ns|run|job|seq|inode|order|version)|Ids?|ID"
-    rb"|(?i:time|stamp|nanos?|seed|hash|size|bytes|count|offset|nonce|serial))[\"']?\s{0,2}[:=#]?\s{0,2}[\"']?\Z"
+    rb"|(?i:time|stamp|nanos?|seed|hash|size|bytes|count|offset|nonce|serial|amount|total))[\"']?\s{0,2}[:=#]?\s{0,2}[\"']?\Z"
 )
 _NUMERIC = b"0123456789.,;|\t\r\n -"
 _DELIMITER = re.compile(rb"[,;\t|]")
