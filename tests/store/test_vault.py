@@ -37,9 +37,9 @@ def test_places_below_a_folder(vault):
 def test_only_what_is_gone_is_pruned(vault, tmp_path):
     vault.keep(str(tmp_path), ["/here"], [secret()])
     vault.keep(str(tmp_path / "gone"), ["/gone"], [secret()])
-    for session in ("live", "old"):
-        vault.note_written(session, ["ab"])
-    vault.prune(["live"])
+    for session, days in (("live", 1), ("old", -1)):
+        vault.note_written(session, ["ab"], days)
+    vault.prune()
     assert [len(vault.kept([place])) for place in ("/here", "/gone")] == [1, 0]
     assert [vault.was_written(session, "ab") for session in ("live", "old")] == [True, False]
 

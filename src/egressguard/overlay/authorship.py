@@ -47,7 +47,8 @@ class Authorship:
         self._backlog.hold(len(data) + (len(run.parts[0]) if len(run.parts) == 2 else 0))
 
     def claim(self, findings: tuple[Finding, ...]) -> None:
-        self._vault.note_written(self._guard.session.name, {finding.digest for finding in findings})
+        digests = {finding.digest for finding in findings}
+        self._vault.note_written(self._guard.session.name, digests, self._guard.policy.retain_days)
 
     def was_written(self, digest: str) -> bool:
         self._backlog.do_all()

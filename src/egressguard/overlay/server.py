@@ -25,7 +25,7 @@ def serve(guard: Guard, mounts: Sequence[Mount], *, on_denial: DenialListener | 
     with ExitStack() as stack:
         signals = stack.enter_context(_signal_pipe())
         vault = stack.enter_context(closing(Vault()))
-        vault.prune(guard.store.session_names())
+        vault.prune()
         stack.callback(os.umask, os.umask(0))  # The kernel has applied the caller's own already.
         workers, backlog, drivers = Workers(), Backlog(), []
         stack.callback(backlog.do_all)

@@ -3,10 +3,10 @@
 This is always a local SQLite file, whatever holds the trace.
 """
 
-import fcntl
 import hmac
 import os
 import sqlite3
+import time
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 VERSION = 1
 _BUSY_SECONDS = 10
 _NONCE_BYTES = 12
+_DAY = 86_400
 _SCHEMA = f"""
     PRAGMA journal_mode = wal;
     BEGIN;
@@ -29,7 +30,7 @@ _SCHEMA = f"""
         place BLOB, tag BLOB, workspace BLOB NOT NULL, sealed BLOB NOT NULL, PRIMARY KEY (place, tag)
     );
     CREATE INDEX secrets_by_workspace ON secrets (workspace);
-    CREATE TABLE written (session TEXT, digest TEXT, PRIMARY KEY (session, digest));
+    CREATE TABLE written (session TEXT, digest TEXT, expires REAL NOT NULL, PRIMARY KEY (session, digest));
     PRAGMA user_version = {VERSION};
     COMMIT;
 """
@@ -55,13 +56,10 @@ class Vault:
         self._changes_seen = -1
         try:
             # It grows by a byte with each change to the secrets, which is far cheaper to ask than SQLite.
-            self._changes = _open_private(
-                path.with_suffix(".changes"), os.O_WRONLY | os.O_CREAT | os.O_APPEND
+            self._changes = os.open(
+                path.with_suffix(".changes"), os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600
             )
-            with open(path.with_suffix(".lock"), "wb", opener=_open_private) as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)  # SQLite does not wait for the lock that WAL needs.
-                if not path.exists():
-                    path.touch(mode=0o600)
+            with state.opening_database(path):
                 self._database = sqlite3.connect(path, timeout=_BUSY_SECONDS)
                 (version,) = self._database.execute("PRAGMA user_version").fetchone()
                 if version == 0:
@@ -101,25 +99,23 @@ class Vault:
         )
         return [os.fsdecode(found) for (found,) in rows.fetchall()]
 
-    def note_written(self, session: str, digests: Iterable[str]) -> None:
+    def note_written(self, session: str, digests: Iterable[str], retain_days: int) -> None:
         """Commit that the session itself supplied these values."""
-        rows = [(session, digest) for digest in digests]
+        rows = [(session, digest, time.time() + retain_days * _DAY) for digest in digests]
         with self._database:
-            self._database.executemany("INSERT OR IGNORE INTO written VALUES (?, ?)", rows)
+            self._database.executemany("INSERT OR REPLACE INTO written VALUES (?, ?, ?)", rows)
 
     def was_written(self, session: str, digest: str) -> bool:
         query = "SELECT 1 FROM written WHERE session = ? AND digest = ?"
         return bool(self._database.execute(query, (session, digest)).fetchall())
 
-    def prune(self, live_sessions: Iterable[str]) -> None:
-        """Forget the workspaces that no longer exist, and the sessions that the trace has forgotten."""
+    def prune(self) -> None:
+        """Forget the workspaces that no longer exist, and who wrote what once the trace has."""
         workspaces = self._database.execute("SELECT DISTINCT workspace FROM secrets").fetchall()
-        sessions = {name for (name,) in self._database.execute("SELECT DISTINCT session FROM written")}
         with self._database:
             gone = [row for row in workspaces if _is_gone(row[0])]
             self._database.executemany("DELETE FROM secrets WHERE workspace = ?", gone)
-            ended = [(name,) for name in sessions.difference(live_sessions)]
-            self._database.executemany("DELETE FROM written WHERE session = ?", ended)
+            self._database.execute("DELETE FROM written WHERE expires < ?", (time.time(),))
         if gone:
             os.write(self._changes, b".")
 
@@ -161,7 +157,3 @@ def _is_gone(folder: bytes) -> bool:
     except OSError as error:
         return isinstance(error, FileNotFoundError)
     return False
-
-
-def _open_private(path: str | os.PathLike[str], flags: int) -> int:
-    return os.open(path, flags, 0o600)
