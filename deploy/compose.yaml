@@ -27,6 +27,7 @@ services:
   agent:
     image: ${AGENT_IMAGE:-docker.io/library/python:3.13}
     command: [sleep, infinity]   # your agent goes here
+    deploy: {replicas: 2}
     init: true
     depends_on: [proxy]
     env_file:

@@ -1,4 +1,4 @@
-"""Real containers, run by runc on a root file system that holds only curl. Root is not needed."""
+"""Real containers, run by runc on a root file system that holds only curl."""
 
 import json
 import os
@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 _INSIDE = "TEST_IN_OWN_NAMESPACES"
 _PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
