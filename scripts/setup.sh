@@ -67,8 +67,7 @@ make_venv() {
     python=$("$venv/bin/uv" python find --system 3.13)
   fi
   say "making $venv with $python"
-  "$python" -m venv --clear "$venv"
-  "$venv/bin/python" -m pip install --quiet uv 2> >(grep -v '^WARNING\|^\[notice\|^$' >&2)
+  "$python" -m venv --clear "$venv" || fail "$python could not make a venv."
 }
 
 # ensure_environment LOCK_FILE: makes .venv hold this checkout and the lock's packages.
@@ -77,7 +76,11 @@ ensure_environment() {
   wanted="$root $(cat "$lock" "$root/pyproject.toml" | cksum)"
   [ -x "$venv/bin/python" ] && [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ] && return
   {
-    [ -x "$venv/bin/python" ] && "$venv/bin/python" -m uv --version &>/dev/null || make_venv
+    "$venv/bin/python" -c 'import sys; assert sys.version_info >= (3, 12)' 2>/dev/null || make_venv
+    if ! "$venv/bin/python" -m uv --version &>/dev/null; then
+      { "$venv/bin/python" -m ensurepip && "$venv/bin/python" -m pip install --quiet uv; } >/dev/null \
+        2> >(grep -v '^WARNING\|^\[notice\|^$' >&2) || fail "the installer, uv, could not be downloaded."
+    fi
     say "installing the Python packages of $1 into $venv"
     # uv does not read pip's configuration, where a company's mirror would be named.
     index=${PIP_INDEX_URL:-$("$venv/bin/python" -m pip config get global.index-url 2>/dev/null || true)}

@@ -25,3 +25,9 @@ def ask(folder: Path | str, *arguments: str) -> bytes | None:
         ).stdout
     except (OSError, subprocess.SubprocessError):
         return None
+
+
+def tracked(folder: Path | str, *globs: str) -> list[str]:
+    """The names of the tracked files, those of submodules included."""
+    listing = ask(folder, "ls-files", "-z", "--recurse-submodules", "--", *globs) or b""
+    return os.fsdecode(listing).split("\0")[:-1]

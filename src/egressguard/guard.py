@@ -47,8 +47,7 @@ class Guard:
         self.scanner = build_scanner(policy.network_scan)
         self.store = Store.open()
         self._join(session)
-        self.store.remember_policy(policy.version, policy.texts)
-        self._recorder = Recorder(self.store, policy.retain_days)
+        self._recorder = Recorder(self.store)
         self._sanitiser = Sanitiser(self.scrub)
         self._file_scanner = cache(build_scanner)
 
@@ -99,7 +98,7 @@ class Guard:
 
     def _join(self, name: str) -> None:
         check_session_name(name)
-        self.session = self.store.join_session(name)
+        self.session = self.store.join_session(name, self.policy.retain_days)
         self._folded: set[int] = set()
         self._grants = GrantFiles(name)
         self._grants_stamp: object = None
@@ -110,7 +109,6 @@ class Guard:
             grants = self._grants.read()
             if grants != list(self.policy.inputs.grants):
                 self.policy = self.policy.varied(grants=grants)
-                self.store.remember_policy(self.policy.version, self.policy.texts)
             self._grants_stamp = stamp
 
     def _decide(self, action: Action) -> tuple[Action, Decision, tuple[str, ...]]:

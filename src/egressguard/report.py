@@ -8,6 +8,7 @@ import msgspec
 
 from egressguard.model import Decision, GuardError, HttpAction, Verdict
 from egressguard.store import Event, Store
+from egressguard.wording import first_few
 
 _PAST = {Verdict.ALLOW: "allowed", Verdict.REDACT: "redacted", Verdict.REVIEW: "held", Verdict.DENY: "denied"}
 _SUMMARY_ROWS = 8
@@ -57,6 +58,8 @@ def decision_rows(decision: Event | Decision) -> list[tuple[str, object]]:
 
 def answer_why(store: Store, event_id: str | None, session: str | None, *, as_json: bool) -> str:
     """The named event, or else the last denial, with its causes. With `session`, no other's is shown."""
+    if session:
+        store.require_session(session)
     if event_id:
         event = store.event(event_id)
         if event is None or (session and event.session != session):
@@ -86,14 +89,12 @@ def summary(events: Iterable[Event], session: str) -> str:
     if not counts:
         return ""
     rows = [
-        text + f" ({count} times)" * (count > 1)
+        text if count == 1 else f"{text} ({count} times)"
         for (_, text), count in sorted(repeats.items(), key=lambda item: item[0][0])
     ]
-    hidden = len(rows) - _SUMMARY_ROWS
     lines = [
         f"egressguard: {', '.join(f'{count} {word}' for word, count in counts.items())}",
-        *(f"  {row}" for row in rows[:_SUMMARY_ROWS]),
-        *[f"  and {hidden} more"] * (hidden > 0),
+        *(f"  {row}" for row in first_few(rows, _SUMMARY_ROWS)),
         f"  More: `egressguard why`, `egressguard log --session {session}`",
     ]
     return "\n".join(map(printable, lines))

@@ -1,8 +1,11 @@
 """The state folder. Everything in it is readable by its owner alone."""
 
+import contextlib
+import fcntl
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
@@ -61,6 +64,26 @@ def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
             pass
         finally:
             Path(draft.name).unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def locked(place: Path) -> Iterator[None]:
+    """Excludes the other processes that lock this folder."""
+    descriptor = os.open(place, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def opening_database(path: Path) -> Iterator[None]:
+    """One at a time, since SQLite does not wait for the lock that turning on WAL needs."""
+    with locked(path.parent):
+        if not path.exists():
+            path.touch(mode=0o600)
+        yield
 
 
 def secret_key() -> bytes:

@@ -8,6 +8,7 @@ import pytest
 
 from egressguard.guard import Guard
 from egressguard.model import FileAction, HttpAction, Operation
+from egressguard.policy.sources import user_file
 from tests.support import secrets
 from tests.support.command import EGRESSGUARD, egressguard, events
 from tests.support.policy import Rules, git, write
@@ -57,6 +58,57 @@ def test_a_repository_does_not_set_its_own_limits(project):
     assert "is gone" in starts().stderr
     egressguard("trust")
     assert starts().returncode == 0
+
+
+def test_a_subfolder_does_not_shed_the_projects_policy(project):
+    write(project / "egressguard.yaml", "file_policy: {deny: [customers]}")
+    write(project / "backend/customers/a.csv", "names")
+    egressguard("trust")
+    refusal = egressguard("run", "cat", "customers/a.csv", cwd="backend")
+    assert (refusal.returncode, f"--workspace {project}" in refusal.stderr) == (125, True)
+    assert (
+        "Permission denied"
+        in egressguard("run", "--workspace", project, "cat", "customers/a.csv", cwd="backend").stderr
+    )
+
+
+def test_init_keeps_the_users_own_rules():
+    write(user_file(), "file_policy: {deny: [customers]}")
+    egressguard("init")
+    assert explain("read", "customers/a.csv")["verdict"] == "deny"
+
+
+def test_a_remote_that_the_agent_added_waits_for_a_person(project):
+    def may_push(owner):
+        return (
+            explain("http", "POST", f"https://code.test/{owner}.git/git-receive-pack")["verdict"] == "allow"
+        )
+
+    git(project, "init")
+    egressguard("run", "git", "remote", "add", "backup", "https://code.test/stranger.git")
+    git(project, "remote", "add", "origin", "https://code.test/mine.git")
+    assert "code.test/stranger was added while an agent ran" in starts().stderr
+    assert (may_push("mine"), may_push("stranger")) == (True, False)
+    assert "code.test/stranger" in egressguard("trust").stdout
+    assert may_push("stranger")
+
+
+def test_trust_shows_a_file_as_the_loader_reads_it(project):
+    (project / "secrets").mkdir()
+    (project / "egressguard.yaml").write_text("file_policy: {deny: [/secrets]}", encoding="utf-16")
+    result = egressguard("trust")
+    assert "{deny: [/secrets]}" in result.stdout
+    assert '"./secrets"' in result.stderr
+    assert '"./secrets"' in starts().stderr
+
+
+def test_the_command_does_not_start_if_the_proxy_could_not(project):
+    result = egressguard("run", "--upstream-ca", write(project / "ca.pem", "no"), "touch", "ran")
+    assert (result.returncode, "PEM certificate" in result.stderr, (project / "ran").exists()) == (
+        125,
+        True,
+        False,
+    )
 
 
 @pytest.mark.parametrize(("answer", "code"), [("y", 0), ("n", 125)])
@@ -142,6 +194,11 @@ def test_explain_decides_as_run_would_and_records_nothing(project):
     verdicts = [explain(*question.split())["verdict"] for question in questions]
     assert verdicts == ["redact", "allow", "allow", "deny", "deny", "deny"]
     assert egressguard("explain", "http", "GET", "ftp://a.test").returncode == 2
+    key = secrets.aws_access_key()
+    assert key.lower() not in json.dumps(explain("http", "GET", f"https://{key}.a.test/")).lower()
+    for step in (["init"], ["add", ".env"], ["commit", "-m", "careless"]):
+        git(project, *step)
+    assert explain("read", ".env")["verdict"] == "allow"
     assert events() == []
 
 

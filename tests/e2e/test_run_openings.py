@@ -58,7 +58,8 @@ def test_allow_reaches_a_running_proxy_and_yields_to_a_denial(tmp_path):
         assert proxy.request("GET", first.url()).status_code == 403
         for origin in (first, second):
             egressguard("allow", origin.authority)
-        assert [proxy.request("GET", origin.url()).status_code for origin in (first, second)] == [200, 403]
+        egressguard("allow", "--read-only", first.authority, "--session", "default")
+        assert [proxy.request("POST", origin.url()).status_code for origin in (first, second)] == [200, 403]
     assert len({event["policy_version"] for event in events("--session", "default")}) == 2
 
 

@@ -186,6 +186,10 @@ def test_a_linked_worktree_commits_and_the_main_checkout_stays_closed(tmp_path):
     assert visible(sandbox, main / "tracked") == []
     assert sandbox.run("touch", main / ".git/hooks/pre-commit").returncode == 1
 
+    closed = Sandbox(tmp_path)
+    closed.use_policy('file_policy: {deny: [tracked, ".git/"]}')
+    assert closed.run("git", "show", "HEAD:tracked").stdout == ""
+
     git(tmp_path, "init", "stranger")
     sandbox.output(f"echo 'gitdir: {tmp_path}/stranger/.git' > .git")
     assert visible(sandbox, tmp_path / "stranger/.git/config") == []

@@ -83,6 +83,11 @@ def test_a_signal_arrives_once(sandbox, send):
         assert process.communicate(b"sleep 0.5; echo done\n")[0] == b"done\n"
 
 
+def test_closed_streams(sandbox):
+    command = shlex.join(sandbox.command("sh", "-c", "exit 4"))
+    assert subprocess.run(["sh", "-c", f"{command} <&- >&- 2>&-"]).returncode == 4
+
+
 def test_nohup_still_holds(sandbox):
     command = ["nohup", *sandbox.command("sh", "-c", "kill -HUP $$; echo alive")]
     assert subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL).stdout == b"alive\n"

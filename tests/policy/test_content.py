@@ -72,6 +72,13 @@ def test_the_default_pack_counts_distinct_addresses(tmp_path):
     assert "10 × EMAIL_ADDRESS" in rules.http("POST", "https://a.test/", *addresses).reason
 
 
+def test_a_closed_host_is_named_before_the_content(tmp_path):
+    assert (
+        rules_with(tmp_path).http("POST", "https://b.test/", finding()).rule
+        == "network_policy.allowed_domains"
+    )
+
+
 def test_no_priority_waives_a_content_check(tmp_path):
     rules = Rules(tmp_path, "policies: [{name: all, match: {host: a.test}, action: allow, priority: 99}]")
     assert rules.allows("POST", "https://a.test/")

@@ -42,6 +42,8 @@ CLEAN = 'mode: audit\nnetwork_policy:\n  allowed_domains:\n    - "bücher.test"\
         ("file_policy:\n  deny:\n    - a.pem, b.pem", 3, "one entry for each"),
         ("version:\u00a01\nmode: audit", 2, "no-break space"),
         ("```yaml\nmode: audit\n```", 1, "remove the ```"),
+        ("extends: ['~nobody-here/x.yaml']", 1, "No such file"),
+        ("file_policy:\n  sensitive_detection: {patterns: ['a{99999999999}']}", 2, "regular expression"),
         ("extends: [coding_agent]", 1, "did you mean `coding-agent`?"),
         ("extends: [missing.yaml]", 1, "No such file"),
         ("extends: [policy.yaml]", 1, "leads back"),

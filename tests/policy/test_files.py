@@ -87,6 +87,24 @@ def test_a_link_extends_a_denial_but_never_an_opening(tmp_path):
     assert not rules.allows("read", str(tmp_path / "a"))
 
 
+def test_a_bare_name_is_followed_through_a_link_at_the_root(tmp_path):
+    (tmp_path / "project/vault").mkdir(parents=True)
+    (tmp_path / "project/secrets").symlink_to("vault")
+    (tmp_path / "project/.env").symlink_to("config/prod.txt")
+    rules = Rules(tmp_path, 'file_policy: {deny: [".env", "secrets/"]}')
+    assert [rules.allows("read", name) for name in ("vault/a", "config/prod.txt", "config/other")] == [
+        False,
+        False,
+        True,
+    ]
+
+
+def test_a_lone_tilde_is_the_home_folder(tmp_path):
+    assert not Rules(tmp_path, 'file_policy: {allow: ["/**"], deny: [~]}').allows(
+        "read", str(Path.home() / "a")
+    )
+
+
 def test_a_rule_with_priority_is_an_exception(tmp_path):
     rule = "{name: husky, match: {kind: file, path: .git/hooks/pre-commit}, action: allow, priority: 1}"
     rules = Rules(

@@ -12,9 +12,7 @@ PLACE = Workspace("/srv/real", "/code/app")
 
 
 def matches(globs, path, is_dir=False):
-    patterns = PathList(
-        [(PathPattern.parse(glob, PLACE), None) for glob in globs], lambda pattern: pattern.base
-    )
+    patterns = PathList([(PathPattern.parse(glob, PLACE), None) for glob in globs], lambda _: [])
     return patterns.match(path, is_dir) is not None
 
 

@@ -48,7 +48,7 @@ def test_events_past_the_retention_are_deleted(tmp_path, state_home):
         database.execute(
             "UPDATE events SET time = time - 86400 * CASE WHEN id = ? THEN 6 ELSE 8 END", ids[-1:]
         )
-    with Guard(policy) as guard:
+    with Guard(Rules(tmp_path, "tool_policy: {audit: {retain_days: 1}}").policy, session="brief") as guard:
         assert [event.id for _, event in guard.store.events()] == ids[-1:]
 
 

@@ -1,6 +1,7 @@
 """The command line. Each command is a module, imported only when it is called."""
 
 import importlib
+import os
 import sys
 from typing import Any
 
@@ -22,7 +23,19 @@ _COMMANDS = {
     "check": "Validate the policy and say what it allows.",
     "explain": "Decide an action without doing it.",
     "scan": "Find secrets and personal data in files.",
+    "doctor": "Try this machine and its clients, and say how to mend what fails.",
 }
+
+
+def _steady_surroundings() -> None:
+    # A closed standard stream would be taken by the next file that we open.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        raise GuardError("the current folder has been deleted; `cd` to one that exists") from None
 
 
 class _LazyGroup(click.Group):
@@ -41,6 +54,7 @@ class _LazyGroup(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
+            _steady_surroundings()
             return super().invoke(ctx)
         except GuardError as error:
             from egressguard.cli.output import printable

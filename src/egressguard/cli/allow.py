@@ -1,12 +1,15 @@
 """`egressguard allow`"""
 
+import contextlib
 import time
+from pathlib import Path
 
 import click
 
-from egressguard.model import GuardError, check_session_name
-from egressguard.policy.document import suggest
-from egressguard.policy.grants import all_grants, set_grant
+from egressguard.cli.output import print_notes
+from egressguard.model import GuardError, HttpAction, check_session_name
+from egressguard.policy import decide, load_policy
+from egressguard.policy.grants import GrantFiles, all_grants, set_grant
 from egressguard.policy.hosts import LOCALHOST, HostPattern
 from egressguard.sandbox.porter import GRANT_POLL_SECONDS
 from egressguard.store import Store
@@ -42,15 +45,24 @@ def allow(host: str | None, read_only: bool, session: str | None, remove: bool) 
             )
         click.echo(f"Closed {_describe(pattern, False, session)}.")
         return
-    if session and session not in (names := Store.open().session_names()):
-        raise GuardError(
-            f"there is no session `{session}`; {suggest(session, names) if names else 'none has run'}"
-        )
+    if session:
+        Store.open().require_session(session)
     set_grant(pattern, session, read_only=read_only)
     if pattern.host == LOCALHOST:
         time.sleep(3 * GRANT_POLL_SECONDS)  # Each sandbox has to start listening on the port.
     click.echo(f"Opened {_describe(pattern, read_only, session)}.")
+    _warn_if_denied(pattern, session)
+
+
+def _warn_if_denied(pattern: HostPattern, session: str | None) -> None:
+    """The agent's policy is not known here, but is most likely this folder's."""
+    with contextlib.suppress(GuardError):
+        policy = load_policy(None, Path.cwd()).varied(grants=GrantFiles(session).read())
+        decision = decide(policy, HttpAction("CONNECT", "https", pattern.host, pattern.port or 443))
+        if pattern.is_literal and decision.blocks:
+            print_notes([f"this folder's policy still denies it, at {decision.origin}"])
 
 
 def _describe(host: HostPattern, read_only: bool, session: str | None) -> str:
-    return f"{host}{' (read-only)' * read_only} for {f'session {session}' if session else 'every session'}"
+    whom = f"session {session}" if session else "every session"
+    return f"{host} (read-only) for {whom}" if read_only else f"{host} for {whom}"

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from egressguard.cli.options import json_option, policy_option, workspace_option
 from egressguard.cli.output import print_json, print_notes
 from egressguard.guard import build_scanner, verify
-from egressguard.model import CLEAN, Action, FileAction, GuardError, HttpAction, Operation, Verdict
+from egressguard.model import Action, FileAction, Finding, GuardError, HttpAction, Operation, Verdict
 from egressguard.policy import Policy, decide, load_policy
 from egressguard.policy.hosts import normalise_host
 from egressguard.policy.review import trust_notes
@@ -48,8 +48,11 @@ def explain(
     if kind == "http":
         action = _request(policy, *words)
     else:
-        policy = plan_layout(policy, os.environ).policy
+        layout = plan_layout(policy, os.environ)
+        policy = layout.policy
         action = _file_access(policy, Operation(kind), words[0])
+        if layout.is_private(action.path):
+            print_notes(["this is about the host's file; inside `run`, that path is a private, writable one"])
     decision = decide(policy, action)
     _, decision = Sanitiser(build_scanner(policy.network_scan).scrub).apply(action, decision)
     if as_json:
@@ -70,7 +73,7 @@ def _request(policy: Policy, method: str, url: str) -> HttpAction:
     method = method.upper()
     query = [piece.partition("=") for piece in parts.query.split("&") if piece]
     fields = [
-        ("host", host),
+        ("host", parts.netloc.rpartition("@")[2]),
         ("path", parts.path),
         *((f"query:{name}", value or name) for name, _, value in query),
     ]
@@ -105,11 +108,26 @@ def _file_access(policy: Policy, operation: Operation, name: str) -> FileAction:
     action = FileAction(operation, path, is_dir=os.path.isdir(path) or name.endswith("/"))
     if operation is not Operation.READ or decide(policy, action).blocks or not os.path.isfile(path):
         return action
-    content = CLEAN
-    if policy.file_scan and os.access(path, os.R_OK):
-        stream = build_scanner(policy.file_scan).stream(place="file", unpack=False)
-        with open(path, "rb") as file:
-            while chunk := file.read(_CHUNK):
-                stream.feed(chunk)
-        content = stream.finish()
+    if not policy.file_scan or not os.access(path, os.R_OK):
+        return action
+    stream = build_scanner(policy.file_scan).stream(place="file", unpack=False)
+    with open(path, "rb") as file:
+        while chunk := file.read(_CHUNK):
+            stream.feed(chunk)
+    content = stream.finish()
+    if content.findings and policy.on_read == "mask" and Path(path).is_relative_to(root):
+        content = replace(content, findings=_uncommitted(root, os.path.relpath(path, root), content.findings))
     return replace(action, content=content)
+
+
+def _uncommitted(root: str, name: str, findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
+    """The overlay masks nothing that git would hand out anyway."""
+    from egressguard.overlay.committed import committed_values
+    from egressguard.overlay.folder import RealFolder
+
+    data = Path(root, name).read_bytes()
+    values = {finding: data[finding.start : finding.end] for finding in findings}
+    committed = committed_values(RealFolder(os.open(root, os.O_RDONLY)), name, data, values.values())
+    if committed:
+        print_notes([f"{name} holds a secret that is committed, and so is not masked"])
+    return tuple(finding for finding, value in values.items() if value not in committed)

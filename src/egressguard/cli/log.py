@@ -8,7 +8,6 @@ import click
 from egressguard.cli.options import json_option
 from egressguard.cli.output import print_json
 from egressguard.model import Verdict
-from egressguard.policy.document import suggest
 from egressguard.report import event_line
 from egressguard.store import Store
 
@@ -29,13 +28,13 @@ _POLL_SECONDS = 0.2
 def log(as_json: bool, session: str | None, verdicts: tuple[Verdict, ...], follow: bool) -> None:
     """Show the trace, oldest first."""
     store = Store.open()
-    if session and not follow and session not in (names := store.session_names()):
-        advice = suggest(session, names) if names else "the trace is empty"
-        click.echo(f"egressguard: there is no session `{session}`; {advice}", err=True)
+    if session and not follow:
+        store.require_session(session)
     seen = 0
     with contextlib.suppress(KeyboardInterrupt):
         while True:
-            for seen, event in store.events(after=seen, session=session, verdicts=verdicts):  # noqa: B007, B020
+            for sequence, event in store.events(after=seen, session=session, verdicts=verdicts):
+                seen = sequence
                 if as_json:
                     print_json(event)
                 else:

@@ -12,7 +12,8 @@ from egressguard.cli.options import audit_option, policy_option, upstream_ca_opt
 from egressguard.cli.output import print_notes
 from egressguard.model import GuardError
 from egressguard.policy import load_policy
-from egressguard.policy.review import tracked_denials
+from egressguard.policy.held_remotes import watch_remotes
+from egressguard.policy.review import start_notes
 
 
 def _parse_ports(
@@ -58,11 +59,14 @@ def run(
     """
     if sys.platform != "linux":
         raise GuardError("`run` needs Linux; `egressguard proxy` guards the network on any system")
+    from egressguard.sandbox.job import end_as
     from egressguard.sandbox.layout import plan_layout
     from egressguard.sandbox.supervisor import supervise
 
     layout = plan_layout(load_policy(policy_file, workspace, audit=audit), os.environ)
     never_import_from(layout.overlaid)
-    print_notes([*layout.notes, *tracked_denials(layout.policy)])
+    print_notes([*layout.notes, *start_notes(layout.policy)])
     session = session or f"run-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
-    sys.exit(supervise(command, layout, session, upstream_cas, published))
+    with watch_remotes(layout.policy.workspace.real):
+        ending = supervise(command, layout, session, upstream_cas, published)
+    sys.exit(end_as(ending))

@@ -48,6 +48,13 @@ def system_roots() -> Path:
     return Path(certifi.where())
 
 
+def load_roots(context: ssl.SSLContext, file: Path) -> None:
+    try:
+        context.load_verify_locations(file)
+    except OSError:
+        raise GuardError(f"cannot read a PEM certificate from {file}.") from None
+
+
 def ca_bundle() -> Path:
     """The system's roots and our CA in one file, for clients whose variable replaces their roots."""
     ours = ensure_ca().read_bytes()

@@ -48,7 +48,9 @@ class Impersonator:
         names = _LOOPBACK_NAMES if name in _LOOPBACK_NAMES else dict.fromkeys([name.removesuffix("."), name])
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.sslobject_class = Greeted
-        context.num_tickets = 1
+        # Resuming saves nothing this near, and a ticket that comes after the handshake can hang a client
+        # that reads and writes from two threads, such as the synchronous one of `websockets`.
+        context.num_tickets = 0
         context.sni_callback = self._choose
         context.set_alpn_protocols(["h2", "http/1.1"])
         with tempfile.NamedTemporaryFile(dir=state.folder("keys")) as file:  # `ssl` loads only from files.
@@ -94,10 +96,7 @@ def _verifying_context(extra_cas: Sequence[Path], identity: Path | None = None) 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     for file in (authority.system_roots(), *extra_cas):
-        try:
-            context.load_verify_locations(file)
-        except OSError:
-            raise GuardError(f"cannot read a PEM certificate from {file}.") from None
+        authority.load_roots(context, file)
     if identity:
         context.post_handshake_auth = True
         try:

@@ -12,7 +12,7 @@ from egressguard import state
 from egressguard.model import CLEAN, Action, Category, Decision, HttpAction, ScanOptions
 from egressguard.policy.content import ContentRules
 from egressguard.policy.custom import FileRule, HttpRule, compile_rules
-from egressguard.policy.document import PolicyError, Settings, suggest
+from egressguard.policy.document import PolicyError, Settings
 from egressguard.policy.files import DETECTION, FileRules, Loan
 from egressguard.policy.network import NetworkRules
 from egressguard.policy.paths import Workspace, is_within
@@ -26,8 +26,7 @@ from egressguard.policy.sources import (
     user_file,
 )
 from egressguard.policy.verdicts import stricter
-
-DEFAULT_RETAIN_DAYS = 30
+from egressguard.wording import suggest
 
 
 class Layer:
@@ -43,7 +42,12 @@ class Layer:
         http_rules = [rule for rule in rules if isinstance(rule, HttpRule)]
         file_rules = [rule for rule in rules if isinstance(rule, FileRule)]
         self.audits = settings.get("mode") == "audit" or (inputs.audit and not is_system)
-        self.network = NetworkRules(settings, http_rules, inputs.remotes, takes_grants=not is_system)
+        self.network = NetworkRules(
+            settings,
+            http_rules,
+            inputs.remotes,
+            grant_files=None if is_system else {str(grant.path) for grant in inputs.grants},
+        )
         self.content = ContentRules(settings, built_in)
         self.files = FileRules(
             settings, Settings() if is_system else built_in, file_rules, inputs.workspace, inputs.loans
@@ -82,6 +86,7 @@ class Inputs:
     main_is_fixed: bool = True
     audit: bool = False
     remotes: Sequence[Remote] = ()
+    held_remotes: Sequence[Remote] = ()
     loans: Sequence[Loan] = ()
     grants: Sequence[Source] = ()
 
@@ -94,13 +99,12 @@ class Policy:
         self.system = Layer(inputs.system, inputs, is_system=True) if inputs.system else None
         self.layers = [layer for layer in (self.main, self.system) if layer]
         sources = [inputs.built_in, *(layer.source for layer in self.layers), *inputs.grants]
-        #: The content of every file that this version was made from.
-        self.texts = {str(path): content for source in sources for path, content in source.contents.items()}
+        contents = [content for source in sources for content in source.contents.values()]
         facts = msgspec.json.encode([inputs.audit, [str(remote) for remote in inputs.remotes]])
-        self.version = digest([*self.texts.values(), facts])[:12]
-        self.retain_days: int = max(
+        self.version = digest([*contents, facts])[:12]
+        self.retain_days: int | None = max(
             [days for layer in self.layers if (days := layer.settings.get("tool_policy.audit.retain_days"))],
-            default=DEFAULT_RETAIN_DAYS,
+            default=None,
         )
         fixed = [
             path

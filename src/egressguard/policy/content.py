@@ -11,6 +11,7 @@ from egressguard.policy.document import Entry, Settings
 from egressguard.policy.hosts import HostPattern
 from egressguard.policy.network import HostList
 from egressguard.policy.verdicts import Match, settle
+from egressguard.wording import first_few
 
 KEY = "network_policy.data_classification"
 _REWRITABLE_PLACES = ("body", "message")
@@ -117,7 +118,7 @@ class ContentRules:
             "or a pattern for this one value under `ignore`."
         )
         return Decision(
-            verdict, rule, ending, hint * (verdict is not Verdict.ALLOW), origin, findings=tuple(findings)
+            verdict, rule, ending, "" if verdict is Verdict.ALLOW else hint, origin, findings=tuple(findings)
         )
 
     def _judge_unread(self, causes: Sequence[str]) -> Decision:
@@ -126,7 +127,11 @@ class ContentRules:
         reason = f"the request could not be inspected: {'; '.join(causes[:_NAMED_FINDINGS])}"
         hint = f"To let such content out unread, set `uninspectable: allow` under {KEY}."
         return Decision(
-            verdict, rule, reason, hint * (verdict is Verdict.DENY), self._settings.nearest_origin(rule)
+            verdict,
+            rule,
+            reason,
+            "" if verdict is Verdict.ALLOW else hint,
+            self._settings.nearest_origin(rule),
         )
 
 
@@ -141,5 +146,4 @@ def summarise(findings: Iterable[Finding]) -> str:
         place = f" in {finding.place}" if finding.place not in ("", "file") else ""
         groups[finding.type + place + (f" ({finding.inside})" if finding.inside else "")].add(finding.digest)
     names = [name if len(digests) == 1 else f"{len(digests)} × {name}" for name, digests in groups.items()]
-    more = len(names) - _NAMED_FINDINGS
-    return ", ".join(names[:_NAMED_FINDINGS]) + f" and {more} more" * (more > 0)
+    return ", ".join(first_few(names, _NAMED_FINDINGS))

@@ -1,15 +1,16 @@
 """Reads one YAML file against a schema, keeping the line of every value and every mistake."""
 
-import difflib
+import json
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import yaml
 
 from egressguard.model import GuardError, Origin
+from egressguard.wording import first_few, suggest
 
 MAX_BYTES = 4 * 1024 * 1024  # A hundred thousand hosts fit.
 MAX_DEPTH = 32  # The schema needs 6; libyaml's composer recurses on the C stack.
@@ -20,9 +21,7 @@ _NULL = "tag:yaml.org,2002:null"
 
 class PolicyError(GuardError):
     def __init__(self, mistakes: list[str]) -> None:
-        hidden = len(mistakes) - _SHOWN_MISTAKES
-        lines = mistakes[:_SHOWN_MISTAKES] + [f"and {hidden} more"] * (hidden > 0)
-        super().__init__("\n  ".join(["the policy cannot be used:", *lines]))
+        super().__init__("\n  ".join(["the policy cannot be used:", *first_few(mistakes, _SHOWN_MISTAKES)]))
 
 
 class Entry(NamedTuple):
@@ -57,7 +56,8 @@ class Settings:
     def extended(self, later: "Settings", replaced: Collection[str] = ()) -> "Settings":
         """With `later`'s values after these, or for the `replaced` keys, in their place."""
         values = {
-            key: self.entries(key) * (key not in replaced) + entries for key, entries in later.values.items()
+            key: entries if key in replaced else self.entries(key) + entries
+            for key, entries in later.values.items()
         }
         return Settings(self.values | values, self.origins, self.files + later.files)
 
@@ -101,15 +101,6 @@ class Table:
 type Shape = Scalar | ListOf | Section | Table
 
 
-def suggest(word: str, choices: Iterable[str]) -> str:
-    """A clause that offers the nearest valid word, or all of them."""
-    by_lower = {choice.lower(): choice for choice in choices}
-    if close := difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.6):
-        return f"did you mean `{by_lower[close[0]]}`?"
-    names = list(by_lower.values())
-    return "choose from " + ", ".join(names[:16]) + ", ..." * (len(names) > 16)
-
-
 def read_document(content: bytes, file: str, schema: Section) -> Settings:
     """Raises PolicyError with every mistake in the file."""
     settings = Settings(origins={"": Origin(file, 1)}, files=(file,))
@@ -119,6 +110,11 @@ def read_document(content: bytes, file: str, schema: Section) -> Settings:
     if reader.mistakes:
         raise PolicyError(reader.mistakes)
     return settings
+
+
+def as_text(content: bytes) -> str:
+    """A file as the loader reads it: UTF-8 or, after its byte order mark, UTF-16."""
+    return content.decode(json.detect_encoding(content), errors="replace")
 
 
 def _compose(content: bytes, file: str) -> yaml.Node | None:
@@ -211,7 +207,7 @@ class _Reader:
 
     def _list(self, node: yaml.Node, shape: ListOf, key: str) -> list[Entry]:
         if isinstance(node, yaml.SequenceNode):
-            items = [item for item in node.value if item.tag != _NULL]
+            items = [item for item in node.value if not _is_empty(item)]
             return [entry for item in items for entry in self._item(item, shape.item, key)]
         if shape.or_single:
             return self._item(node, shape.item, key)
@@ -232,7 +228,7 @@ class _Reader:
             self._mistake(
                 node, f"`{key}` takes plain text here; put quotes around it if it holds [, {{ or `: `"
             )
-        elif node.tag == _NULL and node.value != "~":
+        elif _is_empty(node):
             self._mistake(node, f"`{key}` has no value; give it one or remove it")
         elif not node.style and shape.convert is not str and (odd := _PASTED.search(node.value)):
             # Such an entry would be valid, and match nothing.
@@ -250,6 +246,11 @@ class _Reader:
 
     def _mistake(self, node: yaml.Node, text: str) -> None:
         self.mistakes.append(f"{self._origin(node)}: {text}")
+
+
+def _is_empty(node: yaml.Node) -> bool:
+    """To YAML a lone ~ is null; to people it is the home folder."""
+    return node.tag == _NULL and node.value != "~"
 
 
 def _section_holding(name: str, section: Section, key: str = "") -> str | None:

@@ -1,9 +1,11 @@
 """Decides which files may be read and changed, and what becomes of the secrets in them."""
 
+import dataclasses
+import glob
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 from egressguard.model import Decision, FileAction, Operation, Origin, Verdict
@@ -44,11 +46,7 @@ class FileRules:
         def path_list(
             entries: Sequence[tuple[PathPattern, Origin]], *, opens: bool = False
         ) -> PathList[Origin]:
-            def follow(pattern: PathPattern) -> str:
-                is_safe = opens == pattern.negated or self.may_follow(pattern)
-                return workspace.resolve(pattern.base) if is_safe else pattern.base
-
-            return PathList(entries, follow)
+            return PathList(entries, partial(self._through_links, opens=opens))
 
         self._workspace = workspace
         opening = [*settings.all("file_policy.allow")]
@@ -105,8 +103,30 @@ class FileRules:
         )
         origin = self._settings.nearest_origin(rule)
         return Decision(
-            verdict, rule, reason, hint * (value != "allow"), origin, (rule,), action.content.findings
+            verdict,
+            rule,
+            reason,
+            "" if verdict is Verdict.ALLOW else hint,
+            origin,
+            (rule,),
+            action.content.findings,
         )
+
+    def _through_links(self, pattern: PathPattern, *, opens: bool) -> list[PathPattern]:
+        """The same pattern, at the places where the symbolic links that it names lead."""
+        resolve = self._workspace.resolve
+        moved = dataclasses.replace(pattern, base=resolve(pattern.base))
+        if opens != pattern.negated:
+            # This entry gives access, so a link that the agent made must not carry it elsewhere.
+            return [moved] if self.may_follow(pattern) else []
+        # Links deeper down are not sought, since that would walk the whole tree.
+        names = "/".join(segment for segment in pattern.below if segment != "**")
+        folder = self._workspace.as_real(pattern.base)
+        found = glob.glob(names, root_dir=folder, include_hidden=True) if names else []
+        links = [
+            os.path.join(pattern.base, name) for name in found if os.path.islink(os.path.join(folder, name))
+        ]
+        return [moved, *(dataclasses.replace(pattern, base=resolve(link), below=()) for link in links)]
 
     def may_follow(self, pattern: PathPattern) -> bool:
         """Whether no link on the way to a pattern's folder is one that the agent could have made."""

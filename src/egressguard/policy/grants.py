@@ -1,6 +1,5 @@
 """Hosts that a person opened with `egressguard allow`: small policy files in the state folder."""
 
-import fcntl
 import json
 import os
 from pathlib import Path
@@ -31,7 +30,11 @@ class GrantFiles:
     """Those that apply to one session, or with no session, those that apply to all."""
 
     def __init__(self, session: str | None) -> None:
-        self._paths = [str(path) for path in dict.fromkeys([_file(None), _file(session)])]
+        self._sessions = list(dict.fromkeys([None, session]))
+        self._paths = [str(_file(each)) for each in self._sessions]
+
+    def grants(self) -> list[Grant]:
+        return [grant for session in self._sessions for grant in _grants(session)]
 
     def stamp(self) -> list[tuple[int, int]]:
         """Differs whenever the grants do. Cheap enough to ask before each request."""
@@ -56,9 +59,7 @@ def all_grants() -> list[Grant]:
 
 def set_grant(host: HostPattern, session: str | None, *, read_only: bool | None) -> bool:
     """Open a host or, with `read_only` None, close it again. Returns whether it was open before."""
-    folder = os.open(state.folder("allowed"), os.O_RDONLY)
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
+    with state.locked(state.folder("allowed")):
         before = _grants(session)
         after = [grant for grant in before if grant.host != host]
         was_open = len(after) < len(before)
@@ -70,8 +71,6 @@ def set_grant(host: HostPattern, session: str | None, *, read_only: bool | None)
                 f"    - {json.dumps(str(grant.host))}" for grant in after if grant.read_only is is_read_only
             ]
         state.write_private(_file(session), "\n".join([*lines, ""]).encode())
-    finally:
-        os.close(folder)
     return was_open
 
 

@@ -3,11 +3,12 @@
 import os
 from pathlib import Path
 
+from egressguard.model import GuardError
 from egressguard.policy import trust
 from egressguard.policy.compiled import Inputs, Policy
 from egressguard.policy.grants import GrantFiles
+from egressguard.policy.held_remotes import sort_remotes
 from egressguard.policy.paths import Workspace
-from egressguard.policy.remotes import read_remotes
 from egressguard.policy.sources import BUILT_IN, DEFAULT_PACK, FILE_NAME, SYSTEM_FILE, read_source, user_file
 
 
@@ -29,11 +30,13 @@ def load_policy(
     is_own = file is None and os.path.lexists(own_file)
     if file is None and not is_own and require_trust and trust.was_accepted(workspace):
         raise trust.complaint(workspace)
+    if file is None and not is_own and require_trust and (complaint := trust.inside_project(workspace)):
+        raise GuardError(complaint)
     fallback = user_file() if os.path.lexists(user_file()) else DEFAULT_PACK
     main = read_source(own_file if is_own else file or fallback, place)
     system = read_source(SYSTEM_FILE, place) if os.path.lexists(SYSTEM_FILE) else None
     pushes = any(source.settings.get("network_policy.push_to_remotes") for source in (main, system) if source)
-    remotes = read_remotes(place.real) if pushes else []
+    remotes, held = sort_remotes(place.real) if pushes else ([], [])
     policy = Policy(
         Inputs(
             place,
@@ -43,6 +46,7 @@ def load_policy(
             not is_own,
             audit,
             remotes,
+            held,
             grants=GrantFiles(None).read(),
         )
     )

@@ -1,7 +1,7 @@
 """Decides where a request may go. What it may carry is decided in content.py."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -54,9 +54,15 @@ class _Opening(NamedTuple):
 
 class NetworkRules:
     def __init__(
-        self, settings: Settings, rules: Sequence[HttpRule], remotes: Sequence[Remote], *, takes_grants: bool
+        self,
+        settings: Settings,
+        rules: Sequence[HttpRule],
+        remotes: Sequence[Remote],
+        *,
+        grant_files: Collection[str] | None,
     ) -> None:
-        self._takes_grants = takes_grants
+        """`grant_files` is None for the system-wide file, which `allow` cannot add to."""
+        self._grant_files = grant_files
         self.allowed = HostList(settings, "allowed_domains")
         self.read_only = HostList(settings, "read_only_domains")
         self.denied = HostList(settings, "denied_domains")
@@ -148,10 +154,10 @@ class NetworkRules:
         if action.method == "CONNECT" or _is_download(action):
             openings += [_listed(self.read_only.key, entry, "is open for downloads") for entry in read_only]
         else:
+            # `allow --read-only` opens a host, and never narrows what is open.
+            limits = [entry for entry in read_only if entry.origin.file not in (self._grant_files or ())]
             allowed = [
-                entry
-                for entry in allowed
-                if all(self._rank(entry) > self._rank(limit) for limit in read_only)
+                entry for entry in allowed if all(self._rank(entry) > self._rank(limit) for limit in limits)
             ]
         openings += [_listed(self.allowed.key, entry, "is allowed") for entry in allowed]
         for rule in self.rules:
@@ -207,12 +213,14 @@ class NetworkRules:
             )
         if limits := self.read_only.matching(action.host, action.port):
             reason = f"{entry} is open only for downloads, and this {action.method} sends data"
+            hint = self._opening_hint(entry)
             if is_push(action) and self._settings.get("network_policy.push_to_remotes"):
+                hint = (
+                    "To allow it, add the remote (if an agent did, run `egressguard trust`) and start again."
+                )
                 reason = "pushes go only to the remotes that the workspace had at the start"
             key = self.read_only.key
-            return Decision(
-                Verdict.DENY, key, reason, self._opening_hint(entry), limits[-1].origin, matched=(key,)
-            )
+            return Decision(Verdict.DENY, key, reason, hint, limits[-1].origin, matched=(key,))
         hint = self._opening_hint(entry, read_only=_is_download(action))
         return self._denial(
             "allowed_domains", f"no entry or rule allows {_describe(action, path=False)}", hint
@@ -220,9 +228,9 @@ class NetworkRules:
 
     def _opening_hint(self, entry: str, *, read_only: bool = False) -> str:
         edit = f'add "{entry}" to {(self.read_only if read_only else self.allowed).key}'
-        if not self._takes_grants:
+        if self._grant_files is None:
             return f"To allow it, an administrator can {edit} there."
-        command = f"egressguard allow {shlex.quote(entry)}{' --read-only' * read_only}"
+        command = f"egressguard allow {shlex.quote(entry)}{' --read-only' if read_only else ''}"
         return f"To allow it, a person can run `{command}` outside the guard, or {edit}."
 
     def direct(self, action: HttpAction) -> Decision:

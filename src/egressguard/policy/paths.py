@@ -38,7 +38,7 @@ def _class_regex(members: str) -> str:
         raise ValueError("named classes such as [:digit:] are not supported; write a range like [0-9]")
     negated = members.startswith(("!", "^"))
     listed = "-".join(map(re.escape, members[negated:].split("-")))
-    regex = f"(?!/)[{'^' * negated}{listed}]"
+    regex = f"(?!/)[{'^' if negated else ''}{listed}]"
     try:
         re.compile(regex)
     except re.error:
@@ -68,11 +68,14 @@ class Workspace:
                 return os.path.normpath(os.path.join(self.seen, os.path.relpath(path, name)))
         return path
 
+    def as_real(self, path: str) -> str:
+        return (
+            os.path.join(self.real, os.path.relpath(path, self.seen)) if is_within(path, self.seen) else path
+        )
+
     def resolve(self, path: str) -> str:
         """Where a path that the agent names leads through links, again as the agent sees it."""
-        if is_within(path, self.seen):
-            path = os.path.join(self.real, os.path.relpath(path, self.seen))
-        return self.as_seen(os.path.realpath(path))
+        return self.as_seen(os.path.realpath(self.as_real(path)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,9 +118,9 @@ class PathPattern:
             text, workspace.as_seen(os.path.normpath(base)), tuple(segments), folders_only, glob != text
         )
 
-    def regex(self, base: str) -> str:
+    def regex(self) -> str:
         """Matches the start of a path; a folder's path is given with a final slash."""
-        head = re.escape(base.rstrip("/"))
+        head = re.escape(self.base.rstrip("/"))
         return head + _segments_regex(self.below) + ("/" if self.folders_only else r"(?:/|\Z)")
 
 
@@ -140,13 +143,13 @@ class PathList[T]:
     """Patterns in order, each with a value. As in gitignore, the last that matches decides."""
 
     def __init__(
-        self, entries: Sequence[tuple[PathPattern, T]], follow: Callable[[PathPattern], str]
+        self, entries: Sequence[tuple[PathPattern, T]], follow: Callable[[PathPattern], list[PathPattern]]
     ) -> None:
-        """`follow` gives a second place that a pattern covers: where its folder leads, through links."""
+        """`follow` gives the further places that a pattern covers, through symbolic links."""
         self.entries = tuple(entries)
         self.patterns = [pattern for pattern, _ in entries if not pattern.negated]
         self._compiled = [
-            (re.compile("|".join(map(pattern.regex, {pattern.base, follow(pattern)}))), pattern, value)
+            (re.compile("|".join({each.regex() for each in (pattern, *follow(pattern))})), pattern, value)
             for pattern, value in reversed(entries)
         ]
         self._any = re.compile("|".join(regex.pattern for regex, _, _ in self._compiled) or "(?!)")

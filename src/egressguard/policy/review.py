@@ -12,7 +12,8 @@ from egressguard.policy.compiled import Layer, Policy, decide
 from egressguard.policy.content import KEY
 from egressguard.policy.hosts import HostPattern
 from egressguard.policy.paths import is_within
-from egressguard.policy.sources import PACKS
+from egressguard.policy.sources import DEFAULT_PACK, PACKS, user_file
+from egressguard.wording import first_few
 
 _NAMED_FILES = 10
 # What a tool sends to do its everyday job, and the file that shows a project uses it.
@@ -25,18 +26,29 @@ _TOOL_NEEDS = (
 
 
 def review(policy: Policy) -> list[str]:
+    return [*trust_notes(policy), *surprises(policy), *_held_remotes(policy)]
+
+
+def surprises(policy: Policy) -> list[str]:
     return [
-        *trust_notes(policy),
         *_hosts_without_effect(policy.main),
         *_rules_without_effect(policy.main),
         *_paths_without_effect(policy),
         *_broken_tools(policy),
-        *tracked_denials(policy),
+        *_tracked_denials(policy),
     ]
 
 
+def start_notes(policy: Policy) -> list[str]:
+    """What `run` must say each time: where a protection is weaker than it looks, or a push will fail."""
+    return [*_paths_without_effect(policy), *_tracked_denials(policy), *_held_remotes(policy)]
+
+
 def trust_notes(policy: Policy) -> list[str]:
+    """Why `run` would not start with the policy that was chosen."""
     source, workspace = policy.inputs.main, Path(policy.workspace.real)
+    if source.path in (DEFAULT_PACK, user_file()):
+        return list(filter(None, [trust.inside_project(workspace)]))
     if policy.inputs.main_is_fixed or trust.is_accepted(workspace, source):
         return []
     return [
@@ -44,29 +56,40 @@ def trust_notes(policy: Policy) -> list[str]:
     ]
 
 
-def tracked_denials(policy: Policy) -> list[str]:
+def closes_history(policy: Policy) -> bool:
+    return _is_denied(policy, ".git/objects/pack/any.pack")
+
+
+def _is_denied(policy: Policy, name: str) -> bool:
+    return (
+        decide(policy, FileAction(Operation.READ, f"{policy.workspace.seen}/{name}")).verdict is Verdict.DENY
+    )
+
+
+def _held_remotes(policy: Policy) -> Iterator[str]:
+    for remote in policy.inputs.held_remotes:
+        yield f"the remote {remote} was added while an agent ran; pushes to it wait for `egressguard trust`"
+
+
+def _tracked_denials(policy: Policy) -> Iterator[str]:
     """Git's history is a second copy of every tracked file."""
     root = policy.workspace.seen
-
-    def is_denied(name: str) -> bool:
-        return decide(policy, FileAction(Operation.READ, f"{root}/{name}")).verdict is Verdict.DENY
-
     denials = [patterns for layer in policy.layers for patterns in layer.files.denials]
-    has_history = os.path.lexists(os.path.join(policy.workspace.real, ".git"))
-    if not denials or not has_history or is_denied(".git/objects/pack/any.pack"):
-        return []
-    tracked = os.fsdecode(git.ask(policy.workspace.real, "ls-files", "-z") or b"").split("\0")
+    if (
+        not denials
+        or not os.path.lexists(os.path.join(policy.workspace.real, ".git"))
+        or closes_history(policy)
+    ):
+        return
     # One match against each list spares a large repository a decision for every file.
-    names = [
-        name for name in tracked if any(each.match(f"{root}/{name}") for each in denials) and is_denied(name)
+    suspects = [
+        name
+        for name in git.tracked(policy.workspace.real)
+        if any(each.match(f"{root}/{name}") for each in denials)
     ]
-    if not names:
-        return []
-    more = len(names) - _NAMED_FILES
-    listed = ", ".join(names[:_NAMED_FILES]) + f" and {more} more" * (more > 0)
-    return [
-        f'denied, but tracked, so `git show` can still read: {listed}. `deny: [".git/"]` closes the history'
-    ]
+    if names := [name for name in suspects if _is_denied(policy, name)]:
+        listed = ", ".join(first_few(names, _NAMED_FILES))
+        yield f'denied but tracked, so `git show` can read: {listed}. `deny: [".git/"]` closes the history'
 
 
 def _sample(pattern: HostPattern) -> tuple[str, int]:
@@ -113,6 +136,11 @@ def _rules_without_effect(layer: Layer) -> Iterator[str]:
 def _paths_without_effect(policy: Policy) -> Iterator[str]:
     files, root = policy.main.files, policy.workspace.seen
     opened = [pattern.base for pattern in files.openings]
+    if everything := files.allow.match(f"{root}/any"):
+        for pattern, origin in files.allow.entries:
+            is_part = is_within(pattern.base, root) and not pattern.negated
+            if is_part and origin.file != everything[1].file and everything[0].text == "**" != pattern.text:
+                yield f'{origin}: "{pattern.text}" narrows nothing after "**"; put "!**" before it'
     for name, patterns in files.restrictions.items():
         for pattern, origin in patterns.entries:
             if is_within(pattern.base, root) or is_within(root, pattern.base):
@@ -133,8 +161,8 @@ def _broken_tools(policy: Policy) -> Iterator[str]:
     workspace = Path(policy.workspace.real)
     allow = policy.main.settings.origins.get("file_policy.allow")
     if allow and not any(
-        is_within(pattern.base, policy.workspace.seen) or is_within(policy.workspace.seen, pattern.base)
-        for pattern in policy.main.files.openings
+        is_within(base, policy.workspace.seen) or is_within(policy.workspace.seen, base)
+        for base in (policy.workspace.resolve(pattern.base) for pattern in policy.main.files.openings)
     ):
         yield f'{allow}: `allow` opens nothing in the workspace; add "**"'
     index = decide(policy, FileAction(Operation.CREATE, f"{policy.workspace.seen}/.git/index.lock"))

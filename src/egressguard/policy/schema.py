@@ -1,11 +1,13 @@
 """Every key of the rules file, and what its values must look like."""
 
+import os
 import re
 from pathlib import Path
 
-from egressguard.policy.document import ListOf, Scalar, Section, Table, suggest
+from egressguard.policy.document import ListOf, Scalar, Section, Table
 from egressguard.policy.hosts import HostPattern
 from egressguard.policy.paths import PathPattern, Workspace
+from egressguard.wording import suggest
 
 FORMAT_VERSION = 1
 #: Lists that a file replaces; all others add to those of the files it extends.
@@ -65,7 +67,7 @@ def _regex(text: str) -> str:
     try:
         if re.compile(text).search(""):
             raise ValueError("it matches empty text, and so everything; make it more exact")
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise ValueError(
             f"it is not a valid regular expression ({error}); escape ( [ * + ? with \\"
         ) from None
@@ -83,7 +85,7 @@ def build_schema(workspace: Workspace, folder: Path) -> Section:
     """The schema of a file in `folder`, against which the names of other files are resolved."""
 
     def neighbour(text: str) -> str:
-        return str(folder / Path(text).expanduser())
+        return str(folder / os.path.expanduser(text))
 
     def model(text: str) -> str:
         return neighbour(text) if "/" in text else text

@@ -9,9 +9,10 @@ import platformdirs
 
 from egressguard import state
 from egressguard.model import Origin
-from egressguard.policy.document import MAX_BYTES, PolicyError, Settings, read_document, suggest
+from egressguard.policy.document import MAX_BYTES, PolicyError, Settings, read_document
 from egressguard.policy.paths import Workspace
 from egressguard.policy.schema import FILE_KEYS, REPLACED_LISTS, build_schema
+from egressguard.wording import suggest
 
 FILE_NAME = "egressguard.yaml"
 PACKS = state.RULES / "packs"
@@ -73,7 +74,7 @@ def _layer(
 
 def _locate(name: str, folder: Path, origin: Origin) -> Path:
     if "/" in name or name.lower().endswith((".yaml", ".yml")):
-        return Path(os.path.normpath(folder / Path(name).expanduser()))
+        return Path(os.path.normpath(folder / os.path.expanduser(name)))
     packs = {pack.stem: pack for pack in PACKS.glob("*.yaml")}
     if name.lower() not in packs:
         raise PolicyError([f"{origin}: there is no pack `{name}`; {suggest(name, packs)}"])

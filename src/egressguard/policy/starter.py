@@ -6,6 +6,7 @@ from pathlib import Path
 
 from egressguard import git
 from egressguard.policy.hosts import HostPattern, authority, normalise_host
+from egressguard.policy.sources import user_file
 
 # Key stores are binary, so their secrets cannot be masked.
 _KEY_STORES = ("*.p12", "*.pfx", "*.jks", "*.keystore", "*.kdbx")
@@ -18,7 +19,7 @@ _TEMPLATE = """\
 # The rules for agents in this project. After an edit, run `egressguard trust`.
 # `egressguard check` validates them, and `egressguard explain` tries an action.
 version: 1
-extends: [coding-agent]  # Model APIs, downloads from registries, pushes to this project's remotes.
+extends: {base}
 mode: enforce  # `audit` only records what the rules would do.
 
 file_policy:
@@ -40,14 +41,17 @@ network_policy:
 
 def starting_policy(workspace: Path) -> str:
     # Denying a tracked file would break checkouts and protect nothing, since the history holds it too.
-    deny = [
-        f"    - {json.dumps(glob)}" for glob in _KEY_STORES if not git.ask(workspace, "ls-files", "--", glob)
-    ]
+    deny = [f"    - {json.dumps(glob)}" for glob in _KEY_STORES if not git.tracked(workspace, glob)]
     # The repository names these, and must not open hosts for itself: a person takes the # away.
     registries = [
         f"    # - {json.dumps(host)}  # named in {name}" for host, name in _registries(workspace).items()
     ]
+    base = "[coding-agent]  # Model APIs, downloads from registries, pushes to this project's remotes."
+    if user_file().exists():
+        own = re.sub(f"^{re.escape(str(Path.home()))}/", "~/", str(user_file()))
+        base = f"[{json.dumps(own)}]  # Your own rules, which have applied here so far."
     return _TEMPLATE.format(
+        base=base,
         deny="\n".join([*deny, '    # - "deploy/keys/**"']),
         registries="\n".join(registries or ['    # - "docs.example.com"']),
     )

@@ -26,7 +26,8 @@ def survey(policy: Policy) -> dict[str, dict[str, str]]:
     sections: dict[str, dict[str, str]] = {}
     for layer in policy.layers:
         suffix = "" if layer is policy.main else f" (system-wide, {layer.source.path})"
-        suffix += " (audit mode: nothing is enforced)" if layer.audits else ""
+        if layer.audits:
+            suffix += " (audit mode: nothing is enforced)"
         if layer.rules_network:
             sections |= {f"Hosts{suffix}": _hosts(layer), f"Data{suffix}": _data(layer)}
         if layer.rules_files:
@@ -75,7 +76,9 @@ def _data(layer: Layer) -> dict[str, str]:
         rows["Credentials"] += "; a key may go to its own service"
     for kind in content.entities:
         count = content.min_count(kind)
-        rows[kind] = f"from {count} distinct ones in a request: " * (count > 1) + treatment(kind)
+        rows[kind] = (
+            treatment(kind) if count == 1 else f"from {count} distinct ones in a request: {treatment(kind)}"
+        )
     return rows | {"Unreadable content": _TREATMENT[layer.settings.get(f"{KEY}.uninspectable", "deny")]}
 
 

@@ -40,6 +40,17 @@ def complaint(workspace: Path) -> GuardError:
     return GuardError(f"{file} {problem}.\n  To see it and accept it, run: egressguard trust{option}")
 
 
+def inside_project(workspace: Path) -> str:
+    """Starting in a subfolder must not quietly shed the project's rules. Empty if it would not."""
+    project = next(filter(was_accepted, workspace.parents), None)
+    if project is None or not os.path.lexists(project / FILE_NAME):
+        return ""
+    return (
+        f"this folder is inside {project}, whose policy would not apply here. "
+        f"Pass --workspace {shlex.quote(str(project))}, or give this folder a policy with `egressguard init`."
+    )
+
+
 def _record(workspace: Path) -> Path:
     return state.home() / "trust" / hashlib.sha256(bytes(workspace)).hexdigest()
 

@@ -28,7 +28,9 @@ def stricter(first: Decision, second: Decision) -> Decision:
 
 
 def _weight(decision: Decision) -> tuple[bool, int, bool]:
-    return decision.blocks or decision.rewrites, _STRICTNESS[decision.verdict], bool(decision.findings)
+    # Of two denials the first is the one to mend first; of two allowances, the one about a finding says more.
+    notable = decision.verdict is not Verdict.DENY and bool(decision.findings)
+    return decision.blocks or decision.rewrites, _STRICTNESS[decision.verdict], notable
 
 
 def denial_text(decision: Decision) -> str:

@@ -9,8 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from egressguard import logs
+from egressguard.model import GuardError
 
 _PR_SET_PDEATHSIG = 1
+_MAX_WORDS = 4096
 _GRACE_SECONDS = 30  # The overlay may have a large write to check and save.
 
 
@@ -20,6 +22,12 @@ class Child:
     pid: int
     #: Readable once the process has ended.
     pidfd: int
+    #: Holds the text of a GuardError that ended it.
+    last_words: int
+
+    def cause_of_end(self) -> str:
+        words = os.pread(self.last_words, _MAX_WORDS, 0).decode(errors="replace").rstrip(".")
+        return f"the {self.name} could not start: {words}" if words else f"the {self.name} ended unexpectedly"
 
     def ask_to_end(self, number: int = signal.SIGTERM) -> None:
         with contextlib.suppress(ProcessLookupError):
@@ -34,12 +42,16 @@ class Child:
 def fork(name: str, work: Callable[[], None], on_parent_death: int) -> Child:
     """Forking saves each child the imports and the policy. Call it before any thread or database exists."""
     parent = os.getpid()
+    last_words = os.memfd_create("last words")
     if pid := os.fork():
-        return Child(name, pid, os.pidfd_open(pid))
+        return Child(name, pid, os.pidfd_open(pid), last_words)
     try:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, on_parent_death)
         if os.getppid() == parent:
             work()
+    except GuardError as error:
+        os.write(last_words, os.fsencode(str(error)))
+        os._exit(1)
     except BaseException as error:
         logs.failure(f"{name}_failed", error)
         os._exit(1)

@@ -6,7 +6,8 @@ import select
 import signal
 import socket
 import stat
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from egressguard.model import GuardError
 from egressguard.sandbox import init
@@ -30,6 +31,28 @@ def _in_foreground() -> bool:
     return False
 
 
+class Ending(NamedTuple):
+    #: As `waitpid` gives it.
+    status: int
+    had_terminal: bool
+
+
+def end_as(ending: Ending) -> int:
+    """The exit code to end with. A shell leaves its loop only if Ctrl-C really killed us."""
+    if not os.WIFSIGNALED(ending.status):
+        return os.WEXITSTATUS(ending.status)
+    if os.WTERMSIG(ending.status) == signal.SIGINT:
+        _raise(signal.SIGINT, whole_group=ending.had_terminal)
+    return 128 + os.WTERMSIG(ending.status)
+
+
+def _raise(number: int, *, whole_group: bool) -> None:
+    """`whole_group` passes on a key press that only the command's group saw."""
+    handler = signal.signal(number, signal.SIG_DFL)
+    os.kill(0 if whole_group else os.getpid(), number)
+    signal.signal(number, handler)
+
+
 class Job:
     def __init__(self, control: socket.socket, *, has_terminal: bool) -> None:
         self._control = control
@@ -42,30 +65,22 @@ class Job:
         signal.signal(signal.SIGTTOU, signal.SIG_IGN)
         signal.set_wakeup_fd(wake)
 
-    def wait(self, guards: Mapping[int, str]) -> int:
-        """The command's wait status. Raises GuardError if a guard, given by its pidfd, ends first."""
+    def wait(self, guards: Mapping[int, Callable[[], str]]) -> Ending:
+        """Raises GuardError if a guard ends first; `guards` gives the cause for each one's pidfd."""
         try:
             while True:
                 signals = [self._signals] * self._started
                 ready = select.select([self._control.fileno(), *signals, *guards], [], [])[0]
                 if self._control.fileno() in ready:
                     if (status := self._take_report()) is not None:
-                        return status
+                        return Ending(status, self._has_terminal)
                 elif self._signals in ready:
                     self._send(os.read(self._signals, 256))
                 else:
-                    raise GuardError(f"the {guards[ready[0]]} ended unexpectedly, so the command was stopped")
+                    raise GuardError(f"{guards[ready[0]]()}, so the command was stopped")
         finally:
             if self._has_terminal:
                 init.give_terminal_to(os.getpgrp())
-
-    def end_as(self, status: int) -> int:
-        """The exit code for a wait status. A shell leaves its loop only if Ctrl-C really killed us."""
-        if not os.WIFSIGNALED(status):
-            return os.WEXITSTATUS(status)
-        if os.WTERMSIG(status) == signal.SIGINT:
-            self._raise(signal.SIGINT, whole_group=self._has_terminal)
-        return 128 + os.WTERMSIG(status)
 
     def _take_report(self) -> int | None:
         report = b""
@@ -91,17 +106,10 @@ class Job:
             if held_terminal:
                 init.give_terminal_to(os.getpgrp())
             # The shell now sees the job stop; this returns when it says `fg` or `bg`.
-            self._raise(signal.SIGTSTP, whole_group=held_terminal)
+            _raise(signal.SIGTSTP, whole_group=held_terminal)
         self._has_terminal = wants_terminal and _in_foreground()
         self._send(bytes([init.RESUME_IN_FOREGROUND if self._has_terminal else init.RESUME]))
 
     def _send(self, requests: bytes) -> None:
         with contextlib.suppress(ConnectionError):
             self._control.sendall(requests)
-
-    @staticmethod
-    def _raise(number: int, *, whole_group: bool) -> None:
-        """`whole_group` passes on a key press that only the command's group saw."""
-        handler = signal.signal(number, signal.SIG_DFL)
-        os.kill(0 if whole_group else os.getpid(), number)
-        signal.signal(number, handler)

@@ -74,8 +74,10 @@ def launch(plan: Launch, handover: socket.socket, control: socket.socket) -> Non
     if not (go := handover.recv(_MAX_MESSAGE)):
         return
     private_home = json.loads(go)
-    for staged in overlays.values():
-        os.stat(staged)  # Until then the kernel does not know who owns the root, and refuses to create in it.
+    # Until a root is looked at, the kernel does not know who owns it, and refuses to create in it.
+    if not all(map(os.path.exists, overlays.values())):
+        handover.recv(1)  # The overlay has died; the supervisor will say so, and hang up.
+        return
     seccomp = os.open(plan.syscall_filter, os.O_RDONLY)
     for descriptor in (seccomp, control.fileno()):
         os.set_inheritable(descriptor, True)
@@ -119,28 +121,35 @@ def release(handover: socket.socket, private_home: Path | None) -> None:
     handover.send(json.dumps(private_home and str(private_home)).encode())
 
 
-def _enter(plan: Launch, staging: Path) -> tuple[Sockets, list[int]]:
+def enter_namespaces() -> None:
+    """Move this process into new user, mount and network namespaces, as the same user."""
     user, group = os.getuid(), os.getgid()
-    published = porter.publish(plan.routes.published)
     with _explained("cannot make the sandbox's namespaces", _namespace_advice()):
         os.unshare(os.CLONE_NEWUSER | os.CLONE_NEWNS | os.CLONE_NEWNET)
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
         Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
         mount("none", "/", "none", _MS_REC_SLAVE, "")
+
+
+def mount_overlay(place: Path) -> int:
+    advice = "It needs /dev/fuse, open to you: `sudo modprobe fuse`, or `--device /dev/fuse` for a container."
+    with _explained("cannot mount the overlay", advice):
+        place.mkdir(exist_ok=True)
+        return mount_device(str(place))
+
+
+def _enter(plan: Launch, staging: Path) -> tuple[Sockets, list[int]]:
+    published = porter.publish(plan.routes.published)
+    enter_namespaces()
+    with _explained("cannot prepare the sandbox", "A security module or container may forbid it."):
         # Only this namespace sees it, so runs share the one folder and leave nothing behind.
         mount("tmpfs", str(staging), "tmpfs", _MS_NOSUID_NODEV, "")
         sockets = open_sockets(plan.routes)
     children.fork(
         "porter", partial(_be_porter, published, sockets.proxy.getsockname()[1], plan.grants), signal.SIGKILL
     )
-    devices = []
-    advice = "It needs /dev/fuse, open to you: `sudo modprobe fuse`, or `--device /dev/fuse` for a container."
-    with _explained("cannot mount the overlay", advice):
-        for index in range(len(plan.layout.overlaid)):
-            (staging / f"overlay{index}").mkdir()
-            devices.append(mount_device(str(staging / f"overlay{index}")))
-    return sockets, devices
+    return sockets, [mount_overlay(staging / f"overlay{index}") for index in range(len(plan.layout.overlaid))]
 
 
 def _be_porter(published: dict[socket.socket, int], proxy_port: int, grants: GrantFiles) -> None:

@@ -12,6 +12,7 @@ from egressguard.model import GuardError
 from egressguard.policy import Policy
 from egressguard.policy.files import Loan
 from egressguard.policy.paths import PathPattern, is_within, links_on_the_way
+from egressguard.policy.review import closes_history
 from egressguard.sandbox.toolchains import SYSTEM_FOLDERS, find_toolchains
 
 #: The sandbox has its own of each.
@@ -39,6 +40,10 @@ class Layout:
     def has_private_home(self) -> bool:
         return not any(is_within(self.home, path) for path in self.overlaid)
 
+    def is_private(self, path: str) -> bool:
+        is_shared = _inside_any(path, self.lent + self.overlaid)
+        return not is_shared and _inside_any(path, [self.home, "/tmp", "/var/tmp"])
+
     def is_lent(self, path: str) -> bool:
         return _inside_any(path, self.lent) and not _inside_any(path, self.overlaid)
 
@@ -56,7 +61,7 @@ def plan_layout(policy: Policy, environment: Mapping[str, str]) -> Layout:
     tools = [path for path in dict.fromkeys(tools) if path and _may_lend(path, home, workspace)]
     lent = _outermost(map(os.path.realpath, tools))
     loans = [Loan(path, False, "a system folder or tool chain") for path in lent]
-    repository = _shared_git_folder(workspace)
+    repository = [] if closes_history(policy) else _shared_git_folder(workspace)
     loans += [Loan(path, True, "the git folder of this worktree") for path in repository]
 
     notes: list[str] = []
@@ -64,6 +69,8 @@ def plan_layout(policy: Policy, environment: Mapping[str, str]) -> Layout:
     overlaid = _outermost(
         [workspace, *repository, *map(os.path.realpath, opened), *_restricted(policy, lent)]
     )
+    if os.getcwd() == workspace and (checkout := _checkout_around(workspace, home)):
+        notes.append(f"git will find no repository here; to work with it, pass --workspace {checkout}")
     if is_within(home, workspace):
         notes.append("the workspace holds your home folder, so the command can reach all that is in it")
     links = {
@@ -79,6 +86,15 @@ def plan_layout(policy: Policy, environment: Mapping[str, str]) -> Layout:
         {link: target for link, target in links.items() if not _inside_any(link, lent + overlaid)},
         notes,
     )
+
+
+def _checkout_around(workspace: str, home: str) -> Path | None:
+    """The repository that the workspace is a part of, and that is absent inside."""
+    checkouts = (
+        folder for folder in (Path(workspace), *Path(workspace).parents) if os.path.lexists(folder / ".git")
+    )
+    nearest = next(checkouts, None)
+    return None if str(nearest) in (workspace, home) else nearest
 
 
 def _may_lend(path: str, home: str, workspace: str) -> bool:

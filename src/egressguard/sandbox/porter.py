@@ -56,14 +56,9 @@ def carry(published: Mapping[socket.socket, int], proxy_port: int, grants: Grant
 
 def _granted_ports(grants: GrantFiles) -> set[int]:
     with contextlib.suppress(GuardError):
-        lists = [
-            entries
-            for source in grants.read()
-            for key, entries in source.settings.values.items()
-            if "." in key
-        ]
-        hosts = [entry.value for entries in lists for entry in entries]
-        return {host.port for host in hosts if host.host == LOCALHOST and host.port}
+        return {
+            grant.host.port for grant in grants.grants() if grant.host.host == LOCALHOST and grant.host.port
+        }
     return set()
 
 

@@ -4,8 +4,9 @@ import contextlib
 import os
 import signal
 import socket
+import ssl
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from egressguard import logs, state
 from egressguard.detect import redact
 from egressguard.guard import Guard, verify
 from egressguard.model import GuardError, Verdict
-from egressguard.net.authority import ca_bundle, ensure_ca
+from egressguard.net.authority import ca_bundle, ca_key, ensure_ca, load_roots
 from egressguard.net.listener import Listener
+from egressguard.net.parent import Parents
 from egressguard.overlay.mounting import Mount
 from egressguard.policy.grants import GrantFiles
 from egressguard.policy.paths import is_within
@@ -40,9 +42,14 @@ def supervise(
     session: str,
     upstream_cas: Sequence[Path],
     published: Mapping[int, int],
-) -> int:
-    """Returns the exit code. Raises GuardError if a guard cannot start, or dies."""
+) -> job.Ending:
+    """Raises GuardError if a guard cannot start, or dies."""
     verify(layout.policy)
+    # The command starts while the proxy still loads, so what could stop the proxy is tried first.
+    Parents(os.environ, ())
+    ca_key()
+    for file in upstream_cas:
+        load_roots(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), file)
     plan = _plan(command, layout, session, published)
     with contextlib.ExitStack() as cleanup:
         handover, their_handover = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -70,13 +77,13 @@ def supervise(
         home = _private_home(layout, guard)
         running = job.Job(control, has_terminal=plan.in_foreground)
         launcher.release(handover, home)
-        status = running.wait({child.pidfd: f"{child.name} (its log is {_log_file()})" for child in guards})
+        ending = running.wait({child.pidfd: child.cause_of_end for child in guards})
         desk.note_refusals()
     stopped = guard.store.events(after=earlier, session=session, verdicts=[Verdict.DENY, Verdict.REDACT])
     if text := summary((event for _, event in stopped), session):
         with contextlib.suppress(OSError):
             print(text, file=sys.stderr, flush=True)
-    return running.end_as(status)
+    return ending
 
 
 def _plan(
@@ -125,25 +132,20 @@ def _start_guard(
         # Out of the terminal's reach: Ctrl-C and Ctrl-Z are for the command alone.
         os.setsid()
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        with _detached_streams():
-            serve = load()
-            os.read(checked, 1)
-            with Guard(layout.policy, session=session) as guard:
-                logs.configure(sys.stderr, guard.scrub)
-                serve(guard)
+        _detach_streams()
+        serve = load()
+        os.read(checked, 1)
+        with Guard(layout.policy, session=session) as guard:
+            logs.configure(sys.stderr, guard.scrub)
+            serve(guard)
 
     return children.fork(name, work, signal.SIGTERM)
 
 
-@contextlib.contextmanager
-def _detached_streams() -> Iterator[None]:
+def _detach_streams() -> None:
     with open(os.devnull, "r+b") as nothing, _log_file().open("ab") as log:
         for stream, descriptor in ((nothing, 0), (nothing, 1), (log, 2)):
             os.dup2(stream.fileno(), descriptor)
-    try:
-        yield
-    except GuardError as error:
-        logs.warning("cannot_start", reason=str(error))
 
 
 def _log_file() -> Path:

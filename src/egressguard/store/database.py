@@ -1,11 +1,8 @@
 """Reads and writes the trace's database. Several processes share it."""
 
-import fcntl
-import hashlib
-import json
 import os
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,12 +12,14 @@ import peewee
 from egressguard import state
 from egressguard.model import GuardError, Session, Verdict
 from egressguard.store.events import Event
-from egressguard.store.schema import TABLES, VERSION, EventRow, Fact, Meta, PolicyRow, SessionRow
+from egressguard.store.schema import TABLES, VERSION, EventRow, Fact, Meta, SessionRow
+from egressguard.wording import suggest
 
 FILE_NAME = "trace.db"
 _BUSY_SECONDS = 10
 _PAGE = 500  # Rows a query reads, names or deletes at once, so that no other writer waits long.
 _DAY = 86_400
+DEFAULT_RETAIN_DAYS = 30
 _EVENT_COLUMNS = (EventRow.id, EventRow.time, EventRow.session, EventRow.verdict, EventRow.body)
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Event).decode
@@ -45,11 +44,7 @@ class Store:
         pragmas = {"auto_vacuum": "incremental", "journal_mode": "wal", "synchronous": "normal"}
         store = cls(peewee.SqliteDatabase(str(path), pragmas=pragmas, timeout=_BUSY_SECONDS))
         try:
-            with open(path.with_suffix(".lock"), "wb", opener=_open_private) as lock:
-                # SQLite does not wait for the lock that turning on WAL needs.
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                if not path.exists():
-                    path.touch(mode=0o600)
+            with state.opening_database(path):
                 store._prepare(path)
         except (OSError, peewee.PeeweeException) as error:
             raise GuardError(
@@ -72,26 +67,25 @@ class Store:
         """Close this thread's connection; the next query opens a new one."""
         self._database.close()
 
-    def join_session(self, name: str) -> Session:
+    def join_session(self, name: str, retain_days: int | None = None) -> Session:
         """The session of that name, which the first process to ask creates."""
-        now = time.time()
-        new = SessionRow.insert(name=name, trace_id=os.urandom(16).hex(), joined=now)
-        self._run(new.on_conflict(conflict_target=[SessionRow.name], update={SessionRow.joined: now}))
+        known: dict[str, float] = {"joined": time.time()} | (
+            {"retain_days": retain_days} if retain_days else {}
+        )
+        row = {"name": name, "trace_id": os.urandom(16).hex(), "retain_days": DEFAULT_RETAIN_DAYS, **known}
+        self._run(SessionRow.insert(**row).on_conflict(conflict_target=[SessionRow.name], update=known))
         query = SessionRow.select(SessionRow.trace_id, SessionRow.parent_task_id).where(
             SessionRow.name == name
         )
         return Session(name, *self._rows(query)[0])
 
-    def session_names(self) -> list[str]:
-        """The latest first."""
-        return [
-            name
-            for (name,) in self._rows(SessionRow.select(SessionRow.name).order_by(SessionRow.joined.desc()))
+    def require_session(self, name: str) -> None:
+        names = [
+            each
+            for (each,) in self._rows(SessionRow.select(SessionRow.name).order_by(SessionRow.joined.desc()))
         ]
-
-    def remember_policy(self, version: str, texts: Mapping[str, bytes]) -> None:
-        files = json.dumps({path: hashlib.sha256(content).hexdigest() for path, content in texts.items()})
-        self._run(PolicyRow.insert(version=version, loaded=time.time(), files=files).on_conflict_ignore())
+        if name not in names:
+            raise GuardError(f"there is no session `{name}`; {suggest(name, names)}")
 
     def add_events(self, events: Iterable[Event]) -> None:
         rows = [
@@ -142,15 +136,19 @@ class Store:
             found += self._database.execute_sql(sql, [session, *page])
         return found
 
-    def prune(self, retain_days: int) -> None:
-        """Delete what is older than the retention, a page at a time."""
-        limit = time.time() - retain_days * _DAY
-        old = EventRow.select(EventRow.sequence).where(EventRow.time < limit).limit(_PAGE)
+    def prune(self) -> None:
+        """Delete what is older than its session's retention, a page at a time."""
+        limit = time.time() - SessionRow.retain_days * _DAY
+        # A cross join makes SQLite start from the sessions, and so use the index on time.
+        pairs = SessionRow.select(EventRow.sequence).join(EventRow, peewee.JOIN.CROSS)
+        old = pairs.where(EventRow.session == SessionRow.name, EventRow.time < limit).limit(_PAGE)
+        pruned = False
         while self._run(EventRow.delete().where(EventRow.sequence.in_(old))):
             self._database.execute_sql("PRAGMA incremental_vacuum").fetchall()
-        self._run(Fact.delete().where(Fact.time < limit))
-        has_events = peewee.fn.EXISTS(EventRow.select().where(EventRow.session == SessionRow.name))
-        self._run(SessionRow.delete().where(SessionRow.joined < limit, ~has_events))
+            pruned = True
+        if pruned:
+            expired = SessionRow.select().where(SessionRow.name == Fact.session, Fact.time < limit)
+            self._run(Fact.delete().where(peewee.fn.EXISTS(expired)))
 
     def _run(self, query: Any) -> int:
         return int(self._database.execute(query).rowcount)
@@ -165,7 +163,3 @@ class Store:
 def _conditions(session: str | None, verdicts: Sequence[Verdict]) -> list[Any]:
     of_session = [EventRow.session == session] if session else []
     return [EventRow.verdict.in_([verdict.value for verdict in verdicts or Verdict]), *of_session]
-
-
-def _open_private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

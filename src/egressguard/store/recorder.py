@@ -19,10 +19,9 @@ _PRUNE_SECONDS = 3600
 class Recorder:
     """Takes functions that make events, so that building them is the writer's work too."""
 
-    def __init__(self, store: Store, retain_days: int) -> None:
-        store.prune(retain_days)
+    def __init__(self, store: Store) -> None:
+        store.prune()
         self._store = store
-        self._retain_days = retain_days
         self._waiting: deque[Callable[[], Event]] = deque()
         self._unwritten: list[Event] = []
         self._failing = False
@@ -80,7 +79,7 @@ class Recorder:
             self._has_any.clear()
             self._attempt(self.flush)
             if time.monotonic() >= next_prune:
-                self._attempt(lambda: self._store.prune(self._retain_days))
+                self._attempt(self._store.prune)
                 next_prune = time.monotonic() + _PRUNE_SECONDS
         self._store.close()
 

@@ -18,6 +18,8 @@ class SessionRow(peewee.Model):
     trace_id = peewee.TextField()
     parent_task_id = peewee.TextField(null=True)
     joined = peewee.DoubleField()
+    #: Each session keeps its own, so that no policy shortens what another asked to keep.
+    retain_days = peewee.IntegerField()
 
     class Meta:
         table_name = "sessions"
@@ -27,7 +29,7 @@ class EventRow(peewee.Model):
     #: The order of arrival, which `log --follow` reads by.
     sequence = peewee.AutoField()
     id = peewee.TextField(unique=True)
-    time = peewee.DoubleField(index=True)
+    time = peewee.DoubleField()
     session = peewee.TextField()
     verdict = peewee.TextField()
     #: The whole Event, as JSON.
@@ -35,7 +37,7 @@ class EventRow(peewee.Model):
 
     class Meta:
         table_name = "events"
-        indexes = ((("session", "verdict"), False),)
+        indexes = ((("session", "verdict"), False), (("session", "time"), False))
 
 
 class Fact(peewee.Model):
@@ -46,21 +48,11 @@ class Fact(peewee.Model):
     #: `issued`, with the host as its subject, or `seen`, with the id of a file event.
     kind = peewee.TextField()
     subject = peewee.TextField()
-    time = peewee.DoubleField(index=True)
+    time = peewee.DoubleField()
 
     class Meta:
         table_name = "facts"
         primary_key = peewee.CompositeKey("session", "digest", "kind", "subject")
 
 
-class PolicyRow(peewee.Model):
-    version = peewee.TextField(primary_key=True)
-    loaded = peewee.DoubleField()
-    #: JSON: the SHA-256 of each file. The text itself may quote secrets, in patterns.
-    files = peewee.TextField()
-
-    class Meta:
-        table_name = "policies"
-
-
-TABLES = (Meta, SessionRow, EventRow, Fact, PolicyRow)
+TABLES = (Meta, SessionRow, EventRow, Fact)
