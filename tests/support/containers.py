@@ -50,7 +50,8 @@ class Host:
         subprocess.run(["mount", "-t", "tmpfs", "none", "/run"], check=True)
         _ip("link set lo up")
         _ip(f"address add {OUTSIDE_ADDRESS}/32 dev lo")
-        _ip(f"link add {_BRIDGE} up type bridge")
+        # With no address of its own, a bridge takes a new one as ports join, and containers lose it.
+        _ip(f"link add {_BRIDGE} address 02:00:00:00:01:00 up type bridge")
         _ip(f"address add {PROXY_ADDRESS}/24 dev {_BRIDGE}")
         self._build_root()
 
