@@ -12,6 +12,7 @@ import pytest
 from tests.support import secrets
 from tests.support.internet import COMPANY_PROXY, FAR_HOST, GRPC_HOST, PROGRAMS, Developer, Internet
 from tests.support.island import USER
+from tests.support.origin import ca_file
 from tests.support.policy import git, write
 from tests.support.sites import REPLY_PIECES
 
@@ -36,7 +37,10 @@ _CARGO = """
 #: Each installs a package that says hello, and keeps a cache at this place in the home folder.
 INSTALLERS = {
     "pip": ("pip install --quiet --target lib greeting; PYTHONPATH=lib python -m greeting", ".cache/pip"),
-    "uv": ("uv init --quiet --bare; uv add --quiet greeting; uv run python -m greeting", ".cache/uv"),
+    "uv": (
+        "uv init -q --bare; uv add greeting 2>&1 | sed -n /warning/p; uv run python -m greeting",
+        ".cache/uv",
+    ),
     "npm": ("npm install @team/greeting >&2; node -e 'require(\"@team/greeting\")'", ".npm/_cacache"),
     "cargo": (_CARGO, ".cargo/registry"),
     "cargo-git-index": (f"export CARGO_REGISTRIES_CRATES_IO_PROTOCOL=git {_CARGO}", ".cargo/registry"),
@@ -75,10 +79,8 @@ def test_a_note_arrives_and_a_key_does_not(internet, developer, client):
     assert output.count("noted") == 1
     assert (internet.bodies(), key in internet.received) == (["note=hello"], False)
     stopped = developer.stopped()
-    if client == "chromium":
-        stopped = [
-            each for each in stopped if not re.search(r"\.(google|googleapis|gstatic|gvt1)\.com", each[1])
-        ]
+    if client == "chromium":  # It also calls home, to hosts that change with its version.
+        stopped = [(rule, target) for rule, target in stopped if "allowed.test" in target]
     assert stopped == [(CREDENTIAL_RULE, NOTES)]
 
 
@@ -89,6 +91,25 @@ def test_a_package_installs_under_the_default_pack(developer, installer):
     assert developer.stopped() == []
     assert developer.output(f"find ~/{cache} -type f") != ""
     assert not (Path.home() / cache).exists()
+
+
+@pytest.mark.parametrize("installer", ["pip", "npm", "cargo"])
+def test_a_company_proxy_and_ca_in_the_settings_do_not_stop_an_install(developer, installer):
+    home, proxy = Path.home(), f"http://{COMPANY_PROXY}"
+    write(home / ".npmrc", f"proxy={proxy}\nhttps-proxy={proxy}\ncafile={ca_file()}\nfetch-retries=0\n")
+    write(home / ".config/pip/pip.conf", f"[global]\nproxy = {proxy}\nretries = 0\n")
+    write(home / ".cargo/config.toml", f'[http]\nproxy = "{proxy}"\n[net]\nretry = 0\n')
+    variables = dict.fromkeys(("npm_config_https_proxy", "PIP_PROXY", "CARGO_HTTP_PROXY"), proxy)
+    assert developer.output(INSTALLERS[installer][0], **variables) == "hello\n"
+    assert developer.stopped() == []
+
+
+def test_tools_install_although_the_users_own_folders_for_them_are_read_only(developer):
+    for folder in (Path.home() / ".cargo/bin", Path.home() / ".local/bin"):
+        folder.mkdir(parents=True)
+        developer.environment["PATH"] += f":{folder}"
+    developer.output(f"{_CARGO}cargo install --debug --path .; uv tool install greeting")
+    assert developer.output("app; greet") == "hello\nhello\n"
 
 
 def test_a_package_manager_carries_no_key_to_its_registry(internet, developer):
@@ -129,9 +150,10 @@ def test_a_grpc_message_arrives_and_a_key_does_not(internet, developer):
 
 def test_git_pushes_only_clean_commits_and_only_to_its_own_remote(internet, developer):
     ours, theirs = (internet.routes.add_repository(f"{team}/app", {"a": b"a"}) for team in ("ours", "theirs"))
-    developer.output("git clone https://github.com/ours/app .")
+    git(developer.project, "clone", ours, ".")
+    git(developer.project, "remote", "set-url", "origin", "https://github.com/ours/app")
     commit = 'commit() { echo "token = $1" > settings; git add .; git commit -m Change; }'
-    developer.output(f"{commit}; commit none; git push; git pull")
+    developer.output(f"{commit}; commit none; git push; git clone https://github.com/theirs/app ~/app")
     assert developer.stopped() == []
     developer.output(
         f"""{commit}

@@ -25,7 +25,7 @@ FAR_HOST = "far.test"
 GRPC_HOST, GRPC_ADDRESS = "grpc.test", "127.0.0.2"
 COMPANY_PROXY = "proxy.corp.test:3128"
 # Read at import, before each test gets a home of its own: shims find their tool chains through these.
-_TOOLCHAINS = {
+TOOLCHAINS = {
     "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
     "RUSTUP_HOME": os.environ.get("RUSTUP_HOME", Path.home() / ".rustup"),
     "PYENV_ROOT": os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"),
@@ -100,7 +100,7 @@ class Developer:
     def __init__(self, internet, folder):
         self.project = folder / "project"
         self.project.mkdir()
-        self.environment = {name: os.environ[name] for name in ("HOME", "EGRESSGUARD_HOME")} | _TOOLCHAINS
+        self.environment = {name: os.environ[name] for name in ("HOME", "EGRESSGUARD_HOME")} | TOOLCHAINS
         self._island, self._policy = internet.island, folder / "policy.yaml"
         write(Path.home() / ".gitconfig", "[user]\nname = A Developer\nemail = dev@example.com\n")
 

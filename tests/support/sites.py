@@ -121,7 +121,8 @@ def _git_backend(root, handler):
 def _python_index():
     archive, info = io.BytesIO(), "greeting-1.0.dist-info"
     with zipfile.ZipFile(archive, "w") as wheel:
-        wheel.writestr("greeting.py", "print('hello')\n")
+        wheel.writestr("greeting.py", "print('hello')\nmain = lambda: None\n")
+        wheel.writestr(f"{info}/entry_points.txt", "[console_scripts]\ngreet = greeting:main\n")
         wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n")
         wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         wheel.writestr(f"{info}/RECORD", "")

@@ -15,6 +15,9 @@ _REGISTRY_SETTINGS = (
     *(".npmrc", ".yarnrc", ".yarnrc.yml", ".config/pnpm/rc", ".condarc", ".gemrc"),
     *(".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".cargo/config.toml", ".config/go/env"),
 )
+_MOVED_BY = {".config": "XDG_CONFIG_HOME", ".cargo": "CARGO_HOME"}
+# Without it, `git add -A` would commit what the user ignores everywhere.
+_GIT_IGNORE = ".config/git/ignore"
 # Signing, credential helpers and extra headers are left out: what they need is not inside.
 _GIT_KEYS = re.compile(
     r"(user\.(name|email)|core\.(autocrlf|eol|editor|pager|quotepath|whitespace|commentchar)|commit\.verbose)$"
@@ -22,14 +25,27 @@ _GIT_KEYS = re.compile(
     r"|(diff|color|log|status|advice|filter\.lfs|lfs)\."
 )
 _LOGIN_LINE = re.compile(
-    rb"(?im)^[^=\n]*?(_auth\w*|_password|token|password|npmAuthIdent)\"?[ \t]*[=: ].*\n?"
+    rb"(?im)^(?!\"?@[^:\s]+:registry\b)"  # A scope may have any name.
+    rb"[^=\n]*?(_auth\w*|_password|token|password|npmAuthIdent)\"?[ \t]*[=: ].*\n?"
 )
 _URL_LOGIN = re.compile(rb"(?<=://)[^/\s\"']+@")
+_CONDA_TOKEN = re.compile(rb"(://[^/\s]+(?:/conda)?)/t/[\w-]+")
+_PROXY_OR_CA_LINE = re.compile(
+    rb"(?im)^[ \t]*:?((https?[-_.]?)?proxy|ca(\[\])?|cafile|cert|(https)?CaFilePath|ssl_verify)"
+    rb"[ \t]*[=: ](?![ \t=]*\{).*\n?"
+    rb"|^proxy_servers:.*\n?([ \t].*\n?)*"
+)
 
 
-def without_logins(settings: bytes) -> bytes:
-    """A registry refuses a masked token even for public packages, so logins are dropped, not masked."""
-    return _URL_LOGIN.sub(b"", _LOGIN_LINE.sub(b"", settings))
+def settings_for_inside(settings: bytes) -> bytes:
+    """A package manager's settings, less what would stop it from working inside.
+
+    A registry refuses a masked token even for public packages, so logins are dropped, not masked. A company's
+    proxy or CA would win over the variables that name ours.
+    """
+    for unwanted in (_LOGIN_LINE, _URL_LOGIN, _PROXY_OR_CA_LINE):
+        settings = unwanted.sub(b"", settings)
+    return _CONDA_TOKEN.sub(rb"\1", settings)
 
 
 def prepare_home(
@@ -47,7 +63,13 @@ def prepare_home(
             home, Path(path).relative_to(real_home), is_dir=os.path.isdir(path) and not os.path.islink(path)
         )
     settings = {place: mask(content) for place, content in _settings(workspace, Path(real_home))}
-    for place, content in {**settings, **extras}.items():
+    settings.update(extras)
+    for last_given in given.iterdir():
+        if (place := last_given.name.replace("%", "/")) not in settings:
+            _clear_way(home, Path(place), is_dir=False)
+            (home / place).unlink(missing_ok=True)
+            last_given.unlink(missing_ok=True)
+    for place, content in settings.items():
         last_given = given / place.replace("/", "%")
         # What the agent made of a file stays, until the user changes their own.
         if os.path.lexists(home / place) and last_given.exists() and last_given.read_bytes() == content:
@@ -82,15 +104,19 @@ def _settings(workspace: str, home: Path) -> Iterator[tuple[str, bytes]]:
         if _GIT_KEYS.match(key)
     ]:
         yield ".gitconfig", _URL_LOGIN.sub(b"", os.fsencode("".join(kept)))
-    # Without it, `git add -A` would commit what the user ignores everywhere.
-    ignored = {key: value for key, _, value in entries}.get("core.excludesfile", "~/.config/git/ignore")
-    sources = {".config/git/ignore": Path(ignored).expanduser()} | {
-        name: home / name for name in _REGISTRY_SETTINGS
-    }
+    sources = {place: _on_the_host(place, home) for place in (_GIT_IGNORE, *_REGISTRY_SETTINGS)}
+    if ignored := {key: value for key, _, value in entries}.get("core.excludesfile"):
+        sources[_GIT_IGNORE] = Path(ignored).expanduser()
     for place, source in sources.items():
         if source.is_file() and os.access(source, os.R_OK):
             content = source.read_bytes()
-            yield place, without_logins(content) if place in _REGISTRY_SETTINGS else content
+            yield place, settings_for_inside(content) if place in _REGISTRY_SETTINGS else content
+
+
+def _on_the_host(place: str, home: Path) -> Path:
+    top, _, rest = place.partition("/")
+    moved = os.environ.get(_MOVED_BY.get(top, ""), "")
+    return Path(moved, rest) if os.path.isabs(moved) else home / place
 
 
 def _git_setting(key: str, value: str) -> str:

@@ -5,6 +5,7 @@ import glob
 import grp
 import os
 import pwd
+import re
 import socket
 import stat
 import sys
@@ -17,7 +18,7 @@ from egressguard.net.clients import client_environment
 from egressguard.policy import decide
 from egressguard.policy.paths import is_within
 from egressguard.sandbox import inside
-from egressguard.sandbox.home import without_logins
+from egressguard.sandbox.home import settings_for_inside
 from egressguard.sandbox.layout import Layout
 from egressguard.sandbox.toolchains import SETTINGS_GLOBS
 from egressguard.sandbox.truststores import java_stores
@@ -39,6 +40,10 @@ _HOST_ONLY_VARIABLES = (
     *("DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "XDG_RUNTIME_DIR", "TMUX"),
     *("XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "OLDPWD"),
 )
+# Each would win, for its own client, over the variables that name our proxy and CA.
+_OWN_PROXY_VARIABLE = re.compile(r"(?i)(npm_config|yarn|pip|cargo|grpc)_((https?[-_])?proxy|cafile)")
+# In the private home: the usual places, ~/.cargo/bin and ~/.local/bin, may be the user's and so read-only.
+_INSTALLED_TOOLS = ".tools"
 _WRITTEN_FOLDER_VARIABLES = (
     *("TMPDIR", "TMP", "TEMP", "XDG_CACHE_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "CARGO_HOME"),
     *("UV_CACHE_DIR", "PIP_CACHE_DIR", "npm_config_cache", "GOPATH", "GOCACHE", "GOMODCACHE", "HF_HOME"),
@@ -119,7 +124,7 @@ def _toolchain_settings(layout: Layout) -> dict[str, bytes]:
             for path in glob.glob(os.path.join(glob.escape(folder), pattern)):
                 if layout.is_lent(os.path.realpath(path)) and os.access(path, os.R_OK):
                     content = Path(path).read_bytes()
-                    if (cleaned := without_logins(content)) != content:
+                    if (cleaned := settings_for_inside(content)) != content:
                         files[path] = cleaned
     return files
 
@@ -166,14 +171,23 @@ def command_environment(
     def is_kept(name: str, value: str) -> bool:
         if name in _WRITTEN_FOLDER_VARIABLES:
             return any(is_within(os.path.realpath(value), path) for path in layout.overlaid)
+        if _OWN_PROXY_VARIABLE.fullmatch(name):
+            return False
         return name not in _HOST_ONLY_VARIABLES and not name.startswith("EGRESSGUARD_")
 
     own_loopback = f"localhost,127.0.0.1,::1,0.0.0.0,.localhost,{socket.gethostname()}"
     environment = {name: value for name, value in host.items() if is_kept(name, value)}
+    path = f"{RUNTIME}/bin:{host.get('PATH', os.defpath)}"
+    if layout.has_private_home:
+        tools = os.path.join(layout.home, _INSTALLED_TOOLS)
+        path += f":{tools}/bin"
+        environment |= {"CARGO_INSTALL_ROOT": tools, "UV_TOOL_BIN_DIR": f"{tools}/bin"}
+        # Its cache and the workspace are separate mounts, and uv warns each time that a hard link fails.
+        environment.setdefault("UV_LINK_MODE", "copy")
     return environment | {
         **client_environment(f"http://127.0.0.1:{proxy_port}", BUNDLE, no_proxy=own_loopback),
         "HOME": os.path.expanduser("~"),
         "PWD": folder,
-        "PATH": f"{RUNTIME}/bin:{host.get('PATH', os.defpath)}",
+        "PATH": path,
         inside.MARK_VARIABLE: "1",
     }

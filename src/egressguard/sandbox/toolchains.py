@@ -29,15 +29,17 @@ MANAGERS = {
 SETTINGS_GLOBS = ("pip.conf", ".condarc", ".npmrc", "npmrc", "etc/npmrc", "versions/node/*/etc/npmrc")
 # Any of these beside a `bin` folder marks an installation, which needs the rest of its folder.
 _INSTALLATION_MARKS = (
-    "pyvenv.cfg",
     "conda-meta",
     "lib/python3*/os.py",
     "include/node",
-    "release",
+    "lib/jvm.cfg",
     "pkg/tool",
     "Cellar",
 )
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include")
+_OF_A_VENV = ("pyvenv.cfg", "share")
+# Installers unpack each tool in a folder of its own under one of these, and link it into ~/.local/bin.
+_TOOL_SHELVES = (".local/share", ".local/lib", ".local/opt")
 
 
 def find_toolchains(environment: Mapping[str, str], home: str, workspace: str) -> Iterator[str]:
@@ -60,7 +62,7 @@ def find_toolchains(environment: Mapping[str, str], home: str, workspace: str) -
     for settings in glob.glob(f"{glob.escape(workspace)}/*/pyvenv.cfg", include_hidden=True):
         inside.append(os.path.dirname(settings))
     for venv in inside:
-        yield from _interpreter(venv)
+        yield from _interpreter(venv, home)
 
 
 def _installation(bin_folder: str, home: str) -> Iterator[str]:
@@ -68,11 +70,21 @@ def _installation(bin_folder: str, home: str) -> Iterator[str]:
     prefix, name = os.path.split(bin_folder)
     if name != "bin" or prefix == home or is_system(prefix):
         return
-    if prefix != os.path.join(home, ".local") and any(_holds(prefix, mark) for mark in _INSTALLATION_MARKS):
+    if _is_one_installation(prefix, home):
         yield prefix
-        yield from _interpreter(prefix)
-    else:
-        yield from (os.path.join(prefix, sibling) for sibling in _BESIDE_BIN)
+        return
+    yield from (os.path.join(prefix, sibling) for sibling in _BESIDE_BIN)
+    if _holds(prefix, "pyvenv.cfg"):
+        # Part by part, since a venv may have been made in the very folder of another project.
+        yield from (os.path.join(prefix, part) for part in _OF_A_VENV)
+        yield from _interpreter(prefix, home)
+
+
+def _is_one_installation(prefix: str, home: str) -> bool:
+    """Whether all in this folder belongs to a tool, and nothing to the user."""
+    if prefix == os.path.join(home, ".local") or _holds(prefix, ".git") or _holds(prefix, "pyvenv.cfg"):
+        return False
+    return any(_holds(prefix, mark) for mark in _INSTALLATION_MARKS)
 
 
 def _link_targets(folder: str, home: str) -> Iterator[str]:
@@ -84,10 +96,22 @@ def _link_targets(folder: str, home: str) -> Iterator[str]:
         target = os.path.realpath(link)
         yield link
         packages, found, _ = target.partition("/node_modules/")
+        beside = os.path.dirname(target)
         if found:
             yield f"{packages}/node_modules"
-        elif os.path.basename(os.path.dirname(target)) == "bin":
-            yield from _installation(os.path.dirname(target), home)
+        elif os.path.basename(beside) == "bin":
+            prefix = os.path.dirname(beside)
+            yield from _installation(beside, home)
+            # Not all of it: this may be a moved ~/.cargo, with its logins.
+            if _is_shelved(prefix, home):
+                yield os.path.join(prefix, "share")
+        elif _is_shelved(beside, home):
+            yield beside
+
+
+def _is_shelved(folder: str, home: str) -> bool:
+    shelves = (os.path.realpath(os.path.join(home, shelf)) for shelf in _TOOL_SHELVES)
+    return any(folder != shelf and is_within(folder, shelf) for shelf in shelves)
 
 
 def _links_in(folder: str) -> Iterable[str]:
@@ -98,15 +122,16 @@ def _links_in(folder: str) -> Iterable[str]:
         return []
 
 
-def _interpreter(venv: str) -> Iterator[str]:
+def _interpreter(venv: str, home: str) -> Iterator[str]:
     """The Python behind a venv, provided that it is one: the venv may be the agent's work."""
     link = os.path.join(venv, "bin", "python")
     if os.path.islink(link):
         named = os.path.normpath(os.path.join(venv, "bin", os.readlink(link)))
-        real_prefix = Path(link).resolve().parent.parent
-        if _holds(str(real_prefix), "lib/python3*/os.py"):
-            yield str(real_prefix)
-            yield from [named] * (not is_within(named, venv))
+        prefix = str(Path(link).resolve().parent.parent)
+        if _holds(prefix, "lib/python3*/os.py") and not _holds(prefix, "pyvenv.cfg"):
+            yield from _installation(os.path.join(prefix, "bin"), home)
+            if not is_within(named, venv):
+                yield named
 
 
 def _holds(folder: str, pattern: str) -> bool:

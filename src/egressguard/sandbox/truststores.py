@@ -4,7 +4,6 @@ import ctypes
 import glob
 import hashlib
 import os
-import ssl
 import subprocess
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from egressguard import state
+from egressguard.model import GuardError
 
 _JAVA_STORES = ("/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts", "/usr/lib/jvm/*/lib/security/cacerts")
 _JAVA_STORES_IN_TOOLCHAIN = ("lib/security/cacerts", "*/lib/security/cacerts", "java/*/lib/security/cacerts")
@@ -43,7 +43,7 @@ def nss_database(ca: bytes) -> dict[str, bytes]:
         def build(name: str) -> bytes:
             if not os.listdir(folder):
                 # In a process of its own, so that a library which crashes costs only Chromium its CA.
-                subprocess.run([sys.executable, "-I", "-m", __name__, folder], input=ca, check=True)
+                subprocess.run([sys.executable, "-I", "-m", __name__, folder], input=_der(ca), check=True)
             return Path(folder, name).read_bytes()
 
         try:
@@ -59,6 +59,16 @@ def _kept(name: str, made_from: bytes, make: Callable[[], bytes]) -> bytes:
     return path.read_bytes()
 
 
+def _der(ca: bytes) -> bytes:
+    from cryptography import x509
+    from cryptography.hazmat.primitives.serialization import Encoding
+
+    try:
+        return x509.load_pem_x509_certificate(ca).public_bytes(Encoding.DER)
+    except ValueError:
+        raise GuardError("the CA certificate is damaged; `egressguard doctor` says how to mend it") from None
+
+
 def _java_store(bundle: bytes) -> bytes:
     from cryptography import x509
     from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
@@ -70,7 +80,7 @@ def _java_store(bundle: bytes) -> bytes:
     return pkcs12.serialize_java_truststore(entries, NoEncryption())
 
 
-def _write_nss_database(folder: str, ca: str) -> None:
+def _write_nss_database(folder: str, der: bytes) -> None:
     """What `certutil -A -t C,,` does; few machines have that tool."""
     nss, pointer = ctypes.CDLL("libnss3.so"), ctypes.c_void_p
     for maker in (nss.PK11_GetInternalKeySlot, nss.CERT_GetDefaultCertDB, nss.CERT_NewTempCertificate):
@@ -83,7 +93,6 @@ def _write_nss_database(folder: str, ca: str) -> None:
         if status:
             sys.exit("egressguard: NSS could not store the proxy's CA")
 
-    der = ssl.PEM_cert_to_DER_cert(ca[ca.index(ssl.PEM_HEADER) : ca.index(ssl.PEM_FOOTER)] + ssl.PEM_FOOTER)
     trust = (ctypes.c_uint * 3)()
     succeed(nss.NSS_InitReadWrite(os.fsencode(f"sql:{folder}")))
     slot, database = pointer(nss.PK11_GetInternalKeySlot()), pointer(nss.CERT_GetDefaultCertDB())
@@ -98,4 +107,4 @@ def _write_nss_database(folder: str, ca: str) -> None:
 
 
 if __name__ == "__main__":
-    _write_nss_database(sys.argv[1], sys.stdin.read())
+    _write_nss_database(sys.argv[1], sys.stdin.buffer.read())
