@@ -126,6 +126,7 @@ def test_after_a_crash_nothing_can_be_written_until_the_next_start(tmp_path):
     with Overlay(tmp_path) as overlay:
         (overlay.seen / "before").write_text("kept")
         overlay.stop(signal.SIGKILL)
+        assert egressguard("mount", "--policy", "absent.yaml", overlay.real, overlay.seen).returncode == 2
         with pytest.raises(OSError, match=os.strerror(errno.ENOTCONN)):
             (overlay.seen / "during").write_text("lost")
         overlay.start()

@@ -21,3 +21,11 @@ def overlay(mount):
 @pytest.fixture
 def key():
     return new_key()
+
+
+@pytest.fixture(autouse=True)
+def compiled_patterns(state_home, tmp_path_factory):
+    """One cache for all these tests: compiling the scanner's patterns would take most of their time."""
+    (shared := tmp_path_factory.getbasetemp() / "patterns").mkdir(exist_ok=True)
+    state_home.mkdir(mode=0o700, exist_ok=True)
+    (state_home / "cache").symlink_to(shared)

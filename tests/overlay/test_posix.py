@@ -100,6 +100,12 @@ def test_sparse_files(overlay):
         os.fsync(folder)
 
 
+def test_synchronous_writes(overlay):
+    with opened(overlay.seen / "journal", os.O_WRONLY | os.O_CREAT | os.O_SYNC) as file:
+        assert os.write(file, b"entry") == 5
+    assert (overlay.real / "journal").read_text() == "entry"
+
+
 def test_a_shared_map_is_written_through(overlay):
     (overlay.seen / "map").write_bytes(b"." * 10_000)
     with opened(overlay.seen / "map", os.O_RDWR) as file, mmap.mmap(file, 0) as memory:

@@ -1,5 +1,6 @@
 import sqlite3
 from contextlib import closing
+from unittest.mock import patch
 
 import pytest
 
@@ -37,8 +38,9 @@ def test_places_below_a_folder(vault):
 def test_only_what_is_gone_is_pruned(vault, tmp_path):
     vault.keep(str(tmp_path), ["/here"], [secret()])
     vault.keep(str(tmp_path / "gone"), ["/gone"], [secret()])
-    for session, days in (("live", 1), ("old", -1)):
-        vault.note_written(session, ["ab"], days)
+    vault.note_written("live", ["ab"])
+    with patch("time.time", return_value=0):
+        vault.note_written("old", ["ab"])
     vault.prune()
     assert [len(vault.kept([place])) for place in ("/here", "/gone")] == [1, 0]
     assert [vault.was_written(session, "ab") for session in ("live", "old")] == [True, False]

@@ -57,7 +57,7 @@ def mount(
         raise GuardError(f"--as takes an absolute path, such as /workspace, not {seen_as}")
     seen_as = Path(os.path.normpath(seen_as or place))
     never_import_from([str(source), str(place)])
-    _clear(place)
+    _check_free(place)
     policy = load_policy(policy_file, source, seen_as=seen_as, audit=audit)
     _hold_stop_signals()
     with Guard(policy, session=session) as guard:
@@ -66,13 +66,9 @@ def mount(
         _serve(guard, source, place, seen_as, shared=allow_other)
 
 
-def _clear(place: Path) -> None:
-    """Take away a mount whose server has crashed."""
-    try:
-        while mounting.is_stale(str(place)):
-            mounting.detach(str(place))
-    except OSError as error:
-        raise GuardError(f"cannot remove the stale mount at {place}: {error.strerror}") from None
+def _check_free(place: Path) -> None:
+    if mounting.is_stale(str(place)):
+        return
     if mounting.is_attached(str(place)):
         raise GuardError(f"another egressguard serves {place} already; stop it first")
     if not place.is_dir():
@@ -90,6 +86,9 @@ def _hold_stop_signals() -> None:
 def _serve(guard: Guard, source: Path, place: Path, seen_as: Path, *, shared: bool) -> None:
     root = os.open(source, os.O_PATH | os.O_DIRECTORY)
     try:
+        # A crashed server's mount stays until now, so that nothing is written to the folder beneath it.
+        while mounting.is_stale(str(place)):
+            mounting.detach(str(place))
         device = mounting.attach(str(place), shared=shared)
     except OSError as error:
         raise GuardError(f"cannot mount {place}: {error.strerror}. {_ADVICE}") from None

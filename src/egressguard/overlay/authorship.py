@@ -48,7 +48,7 @@ class Authorship:
 
     def claim(self, findings: tuple[Finding, ...]) -> None:
         digests = {finding.digest for finding in findings}
-        self._vault.note_written(self._guard.session.name, digests, self._guard.policy.retain_days)
+        self._vault.note_written(self._guard.session.name, digests)
 
     def was_written(self, digest: str) -> bool:
         self._backlog.do_all()

@@ -42,6 +42,9 @@ class FileSystem:
     def open(self, target: Target, flags: int, pid: int) -> Reader:
         """May raise Pending, before anything has changed."""
         access = flags & os.O_ACCMODE
+        if access != os.O_WRONLY:
+            # Before the real open: closing a file of the guard's own would drop its database locks.
+            self._gate.require_early(self._gate.action(Operation.READ, target.path), pid)
         if access == os.O_RDONLY and not flags & os.O_TRUNC:
             file = Reader(self._services, target, *self.folder.reach(target, os.O_RDONLY | os.O_NONBLOCK))
         else:

@@ -22,6 +22,7 @@ class Gate:
         self._root = seen_as
         self._prefix = seen_as.rstrip("/") + "/"
         self._on_denial = on_denial
+        self._just_allowed: FileAction | None = None
         self._writer: Process | None = None
         self._writer_expires = 0.0
 
@@ -38,7 +39,7 @@ class Gate:
 
     def require(self, action: FileAction, pid: int) -> Decision:
         """Decide and record."""
-        if action.content is not CLEAN or self._guard.decide(action).verdict is not Verdict.ALLOW:
+        if action.content is not CLEAN or not self._looks_routine(action):
             action = _by(pid, action)
         decision = self._guard.check(action)
         if decision.verdict is not Verdict.ALLOW:
@@ -53,12 +54,15 @@ class Gate:
 
     def require_quietly(self, action: FileAction, pid: int) -> None:
         """As `require`, but an allowed action leaves no event."""
-        if self._guard.decide(action).verdict is not Verdict.ALLOW:
+        if not self._looks_routine(action):
             self.require(action, pid)
 
     def require_early(self, action: FileAction, pid: int) -> None:
         """Refuse now what a later `require` would refuse; otherwise leave the event to that."""
-        if self._guard.decide(action).blocks:
+        decision = self._guard.decide(action)
+        if decision.verdict is Verdict.ALLOW:
+            self._just_allowed = action
+        elif decision.blocks:
             self.require(action, pid)
 
     def decide(self, action: FileAction) -> Decision:
@@ -82,6 +86,11 @@ class Gate:
 
     def in_git_folder(self, path: str) -> bool:
         return "/.git/" in f"{self._prefix}{path}/"
+
+    def _looks_routine(self, action: FileAction) -> bool:
+        """Naming the process costs more than a decision, so it is left out of plain allowed events."""
+        just_allowed, self._just_allowed = self._just_allowed, None
+        return action == just_allowed or self._guard.decide(action).verdict is Verdict.ALLOW
 
     def _enforce(self, action: FileAction, decision: Decision) -> None:
         if decision.verdict is not Verdict.REDACT:

@@ -35,7 +35,6 @@ class Reader:
         """Check the open. May raise Pending."""
         gate, content = self._services.gate, self._content
         if self._masks_apply and (content.found is not NOTHING or content.stamp != stamp(self.status)):
-            gate.require_early(gate.action(Operation.READ, self.target.path), pid)
             inspection = self._inspect(pid)
             if inspection is not CLEAN:
                 for alias in self.target.aliases:

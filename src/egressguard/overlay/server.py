@@ -34,6 +34,8 @@ def serve(guard: Guard, mounts: Sequence[Mount], *, on_denial: DenialListener | 
             driver = Driver(mount, FileSystem(services, shared=mount.shared), workers)
             drivers.append(stack.enter_context(closing(driver)))
         stack.callback(workers.close)
+        for driver in drivers:
+            stack.callback(driver.stop)
         Loop(drivers, workers, backlog, signals).run()
 
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 VERSION = 1
 _BUSY_SECONDS = 10
 _NONCE_BYTES = 12
-_DAY = 86_400
+_WRITTEN_SECONDS = 365 * 86_400
 _SCHEMA = f"""
     PRAGMA journal_mode = wal;
     BEGIN;
@@ -99,9 +99,9 @@ class Vault:
         )
         return [os.fsdecode(found) for (found,) in rows.fetchall()]
 
-    def note_written(self, session: str, digests: Iterable[str], retain_days: int) -> None:
+    def note_written(self, session: str, digests: Iterable[str]) -> None:
         """Commit that the session itself supplied these values."""
-        rows = [(session, digest, time.time() + retain_days * _DAY) for digest in digests]
+        rows = [(session, digest, time.time() + _WRITTEN_SECONDS) for digest in digests]
         with self._database:
             self._database.executemany("INSERT OR REPLACE INTO written VALUES (?, ?, ?)", rows)
 
@@ -110,7 +110,7 @@ class Vault:
         return bool(self._database.execute(query, (session, digest)).fetchall())
 
     def prune(self) -> None:
-        """Forget the workspaces that no longer exist, and who wrote what once the trace has."""
+        """Forget the workspaces that no longer exist, and who wrote a value long ago."""
         workspaces = self._database.execute("SELECT DISTINCT workspace FROM secrets").fetchall()
         with self._database:
             gone = [row for row in workspaces if _is_gone(row[0])]

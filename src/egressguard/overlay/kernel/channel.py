@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
 
@@ -46,8 +47,12 @@ class Channel:
             self._sender.start()
         self._stale.put((node, parent, name))
 
-    def close(self) -> None:
+    def close(self, serve: Callable[[], object]) -> None:
+        """Requests are served meanwhile: a sender that waits for one could never be stopped, nor killed."""
         self._stale.put(None)
+        while self._sender and self._sender.is_alive():
+            serve()
+            self._sender.join(0.001)
 
     def _send_invalidations(self) -> None:
         while stale := self._stale.get():

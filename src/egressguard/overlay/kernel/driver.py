@@ -24,8 +24,8 @@ from egressguard.overlay.kernel.tree import Tree
 from egressguard.overlay.kernel.workers import Workers
 from egressguard.overlay.mounting import Mount
 
-#: Answers with bytes, or with slow work after which the answer is empty.
-type Handler = Callable[[Any, memoryview, Caller], bytes | Callable[[], None]]
+#: Answers with bytes, or with slow work that gives them.
+type Handler = Callable[[Any, memoryview, Caller], bytes | Callable[[], bytes]]
 
 # No writeback cache, which would break append-only, and no locks, which the kernel then keeps by itself.
 _WANTED = (
@@ -75,8 +75,11 @@ class Driver:
             self._dispatch(self._buffer[:length])
         return True
 
+    def stop(self) -> None:
+        """While the workers still run."""
+        self._channel.close(self.serve_one)
+
     def close(self) -> None:
-        self._channel.close()
         self._filesystem.close()
         self.tree.close()
 
@@ -147,13 +150,13 @@ class Driver:
             else:
                 self._deny(memoryview(request), error)
 
-    def _finish(self, unique: int, work: Callable[[], None]) -> None:
+    def _finish(self, unique: int, work: Callable[[], bytes]) -> None:
         try:
-            work()
+            answer = work()
         except OSError as error:
             self._channel.fail(unique, error.errno or errno.EIO)
         else:
-            self._channel.reply(unique, b"")
+            self._channel.reply(unique, answer)
 
     def _deny(self, request: memoryview, error: BaseException) -> None:
         """Whatever went wrong in our own code, the access does not happen."""

@@ -92,11 +92,13 @@ class FileRequests:
             node.pages_valid = False
         return data
 
-    def write(self, node: Node, body: memoryview, caller: Caller) -> bytes:
+    def write(self, node: Node, body: memoryview, caller: Caller) -> bytes | Callable[[], bytes]:
         handle, offset, size, origin, flags = p.TRANSFER_IN.unpack_from(body)
         appends = flags & os.O_APPEND and not origin & p.WRITE_FROM_CACHE
         data = body[p.TRANSFER_IN.size :]
         self._change(node, handle, lambda file: file.write(None if appends else offset, data, caller.pid))
+        if flags & os.O_DSYNC and self._is_direct(flags):  # For other writes the kernel sends FSYNC.
+            return _after(partial(os.fsync, self._handles[handle].descriptor), p.COUNT.pack(size))
         return p.COUNT.pack(size)
 
     def fallocate(self, node: Node, body: memoryview, caller: Caller) -> bytes:
@@ -116,14 +118,13 @@ class FileRequests:
         self._filesystem.release(file)
         return b""
 
-    def fsync(self, node: Node, body: memoryview, caller: Caller) -> Callable[[], None]:
+    def fsync(self, node: Node, body: memoryview, caller: Caller) -> Callable[[], bytes]:
         handle, flags = p.HANDLE_AND_FLAGS.unpack_from(body)
-        return partial(
-            os.fdatasync if flags & p.FSYNC_DATA_ONLY else os.fsync, self._handles[handle].descriptor
-        )
+        sync = os.fdatasync if flags & p.FSYNC_DATA_ONLY else os.fsync
+        return _after(partial(sync, self._handles[handle].descriptor), b"")
 
-    def fsyncdir(self, node: Node, body: memoryview, caller: Caller) -> Callable[[], None]:
-        return partial(self._filesystem.sync_folder, node.target())
+    def fsyncdir(self, node: Node, body: memoryview, caller: Caller) -> Callable[[], bytes]:
+        return _after(partial(self._filesystem.sync_folder, node.target()), b"")
 
     def statfs(self, node: Node, body: memoryview, caller: Caller) -> bytes:
         with self._real.reach(self._held(node))[0] as file:
@@ -166,11 +167,14 @@ class FileRequests:
             raise failure(errno.ESTALE)
         return status
 
+    def _is_direct(self, flags: int) -> bool:
+        return self.writes_directly and flags & os.O_ACCMODE == os.O_WRONLY
+
     def _opened(self, node: Node, file: Reader, flags: int) -> bytes:
         handle = next(self._numbers)
         self._handles[handle] = file
         node.files += (file,)
-        if self.writes_directly and flags & os.O_ACCMODE == os.O_WRONLY:
+        if self._is_direct(flags):
             return p.OPEN_OUT.pack(handle, p.NOFLUSH | p.DIRECT_IO | p.KEEP_CACHE)
         # Which values are masked can change while the file does not, so masked pages are not kept.
         keeps = node.pages_valid and not file.is_masked
@@ -190,6 +194,14 @@ class FileRequests:
             node.version = stamp(file.status)
         elif self._tree.has_changed(node, file.status):
             self._tree.invalidate(node)
+
+
+def _after(work: Callable[[], None], answer: bytes) -> Callable[[], bytes]:
+    def finish() -> bytes:
+        work()
+        return answer
+
+    return finish
 
 
 def _time(is_set: int, is_now: int, time: syscalls.Time) -> syscalls.Time:

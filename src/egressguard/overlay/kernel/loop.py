@@ -32,6 +32,7 @@ class Loop:
         for descriptor in (*self._drivers, *self._watchers, workers.descriptor, signals):
             self._poll.register(descriptor, select.POLLIN)
         self._spin = _SPIN_SECONDS if len(os.sched_getaffinity(0)) > 1 else 0
+        self._spins = False
 
     def run(self) -> None:
         drivers = self._drivers
@@ -56,10 +57,15 @@ class Loop:
         if jobs and jobs[0][0] < now:
             self._backlog.do_one()
         deadline = now + self._spin
-        while not (ready := poll(0)) and time.monotonic() < deadline:
-            os.sched_yield()
-        if ready:
-            return ready
+        while self._spins and time.monotonic() < deadline:
+            if ready := poll(0):
+                return ready
+        ready = self._sleep()
+        self._spins = time.monotonic() < deadline  # Only where it would have paid.
+        return ready
+
+    def _sleep(self) -> list[tuple[int, int]]:
+        poll, jobs = self._poll.poll, self._backlog.jobs
         for descriptor, driver in self._watchers.items():
             if driver.tree.suspects and descriptor not in self._paused:
                 self._catch_up(descriptor)
