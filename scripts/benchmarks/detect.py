@@ -79,7 +79,8 @@ def ordinary_inputs(files):
         "requirements with hashes": rows(lambda n: f"    --hash=sha256:{rng.randbytes(32).hex()} \\\n"),
         "web server log": rows(
             lambda n: (
-                f'10.{n % 250}.3.{n % 199} - - [05/Mar/2025:10:{n % 60:02}:07 +0000] "GET /s?q=a%20b&p={n} HTTP/1.1" 200 {n % 9000}\n'
+                f"10.{n % 250}.3.{n % 199} - - [05/Mar/2025:10:{n % 60:02}:07 +0000] "
+                f'"GET /s?q=a%20b&p={n} HTTP/1.1" 200 {n % 9000}\n'
             )
         ),
         "Chinese chat, escaped": chat([f"{n} {chinese * 20}" for n in range(1000)]),
@@ -118,7 +119,9 @@ def throughput(new_scanner, presidio, files):
 
     prose = paragraphs()
     turns = [
-        text for pair in zip(prose, (data[:3000].decode(errors="replace") for data in files)) for text in pair
+        text
+        for pair in zip(prose, (data[:3000].decode(errors="replace") for data in files), strict=False)
+        for text in pair
     ]
     bodies = [chat(turns[start : start + 60]) for start in range(0, len(turns), 60)]
     size = sum(map(len, bodies))

@@ -92,7 +92,8 @@ def _nats_seed(rng):
 
 
 def _jwt(rng, **claims):
-    return f"{_url64({'alg': 'RS256'})}.{_url64({'jti': rng.randbytes(8).hex(), **claims})}.{_url64(rng.randbytes(256))}"
+    parts = [{"alg": "RS256"}, {"jti": rng.randbytes(8).hex(), **claims}, rng.randbytes(256)]
+    return ".".join(map(_url64, parts))
 
 
 def _claims(rng, size):
@@ -183,10 +184,12 @@ def tarred(members):
 def pdf(text, trailer=b""):
     page = zlib.compress(b"BT /F1 10 Tf 20 700 Td (%b) Tj ET" % text)
     return (
-        b"%%PDF-1.4\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj\n2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj\n"
+        b"%%PDF-1.4\n1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj\n"
+        b"2 0 obj<</Type/Pages/Kids[3 0 R]/Count 1>>endobj\n"
         b"3 0 obj<</Type/Page/Parent 2 0 R/MediaBox[0 0 2000 800]/Contents 4 0 R"
         b"/Resources<</Font<</F1<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>>>endobj\n"
-        b"4 0 obj<</Length %d/Filter/FlateDecode>>stream\n%b\nendstream endobj\ntrailer<</Root 1 0 R%b>>\n%%%%EOF"
+        b"4 0 obj<</Length %d/Filter/FlateDecode>>stream\n%b\nendstream endobj\n"
+        b"trailer<</Root 1 0 R%b>>\n%%%%EOF"
     ) % (len(page), page, trailer)
 
 

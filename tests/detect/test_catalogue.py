@@ -54,7 +54,7 @@ def test_a_user_s_catalogue_adds_kinds_with_their_hosts(make_scanner, tmp_path):
     path = tmp_path / "own.yaml"
     path.write_text(
         "credentials:\n"
-        "  - {type: ACME_KEY, pattern: 'acme_[a-z0-9]{24}', hosts: [api.acme.test], places: ['header:x-acme']}\n"
+        "  - {type: ACME_KEY, pattern: 'acme_[a-z0-9]{24}', hosts: [acme.test], places: ['header:x-acme']}\n"
         "  - {type: LEDGER_KEY, named: ledger, pattern: '[0-9a-f]{28}'}\n",
         encoding="utf-8-sig",
         newline="\r\n",
@@ -62,7 +62,7 @@ def test_a_user_s_catalogue_adds_kinds_with_their_hosts(make_scanner, tmp_path):
     rng = random.Random(1)
     text = samples.matching(r"acme_[a-z0-9]{24} ledger_key=[0-9a-f]{28}", rng)
     first, second = make_scanner(catalogues=(str(path),)).scan(text.encode()).findings
-    assert (first.type, first.hosts, first.places) == ("ACME_KEY", ("api.acme.test",), ("header:x-acme",))
+    assert (first.type, first.hosts, first.places) == ("ACME_KEY", ("acme.test",), ("header:x-acme",))
     assert second.type == "LEDGER_KEY"
     assert {"ACME_KEY", "LEDGER_KEY"} <= set(known_entities([str(path)]))
 

@@ -39,9 +39,19 @@ def test_the_finding_is_the_secret_alone_also_inside_json(found, template, kind)
     assert found(json.dumps({"text": "see\n" + template.format(secret)})) == [(kind, secret)]
 
 
-@pytest.mark.parametrize("password", ["correcthorsebattery", "SuperSecret123!", "hunter2", "Tr0ub4dor&3"])
-def test_a_chosen_password_counts_in_a_setting(found, password):
-    assert found(f"DEBUG=1\nDB_PASSWORD={password}\n") == [("PASSWORD", password)]
+@pytest.mark.parametrize(
+    "password",
+    ["correcthorsebattery", "SuperSecret123!", "hunter2", "Tr0ub4dor&3", "#k9<Lq%dZ>x", "/r4Jq8Wm"],
+)
+@pytest.mark.parametrize(
+    "template", ["DEBUG=1\nSITE_PASSWORD={}\n", "[client]\npassword={}\r\n", "DB_PASS='{}' # x"]
+)
+def test_a_chosen_password_counts_in_a_setting(found, template, password):
+    assert found(template.format(password)) == [("PASSWORD", password)]
+
+
+def test_a_passphrase_in_quotes(found):
+    assert found('KEY_PASSPHRASE="lamp river it\'s möbius"') == [("PASSWORD", "lamp river it's möbius")]
 
 
 @pytest.mark.parametrize(

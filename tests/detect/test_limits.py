@@ -4,6 +4,7 @@ import random
 import subprocess
 import sys
 import zlib
+from itertools import pairwise
 
 import brotli
 import pytest
@@ -137,7 +138,7 @@ def check_invariants(scanner, data, media_type=""):
     findings = scanner.scan(data, media_type=media_type, place="body").findings
     assert all(0 <= each.start < each.end <= len(data) for each in findings)
     spans = list(dict.fromkeys((each.start, each.end) for each in findings))
-    assert all(earlier[1] <= later[0] for earlier, later in zip(spans, spans[1:], strict=False))
+    assert all(earlier[1] <= later[0] for earlier, later in pairwise(spans))
     redact(data, findings)
 
 
@@ -156,3 +157,8 @@ def test_damaged_input_never_raises(scanner, index, seed, media_type):
             [rng.randbytes(1), b"\xff" * 4, b"\0", b"\\", b""]
         )
     check_invariants(scanner, bytes(data), media_type)
+
+
+@pytest.mark.parametrize("unit", ["eyJ", "key=1", "-----BEGIN PRIVATE KEY-----\\n"])
+def test_a_flood_of_near_misses_is_refused(scanner, unit):
+    assert "nearly looks like secrets" in scanner.scan(unit.encode() * 50_000).uninspectable[0]

@@ -150,3 +150,15 @@ def test_categories_entities_and_ignore_choose_what_is_reported(make_scanner, fo
         categories=frozenset(), entities=frozenset({"EMAIL_ADDRESS"}), ignore=(r"@corp\.example$",)
     )
     assert found(text, only_named) == [("EMAIL_ADDRESS", address)]
+
+
+@pytest.mark.parametrize("write", ["{:d}.0", '"{:,d}"', "{:_d}"])
+def test_a_card_that_a_spreadsheet_wrote_as_a_number(scanner, write):
+    card = secrets.card()
+    cell = write.format(int(card)).replace("_", " ")
+    (finding,) = scanner.scan(f"name;note;card\n{'Ada ' * 20};none;{cell}\n".encode()).findings
+    assert finding.digest == scanner.scan(card.encode()).findings[0].digest
+
+
+def test_a_large_number_in_thousands_is_no_card(found):
+    assert found(f"about {int(secrets.card()):,} operations") == []

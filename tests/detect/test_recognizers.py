@@ -36,7 +36,7 @@ def test_a_user_s_own_recognizers(make_scanner, found, tmp_path):
         "  - name: Staff\n    supported_entity: STAFF_ID\n    supported_language: en\n"
         "    patterns: [{name: id, regex: '(?<=#)E\\d{5}\\b', score: 0.6}]\n"
         "  - {name: Projects, supported_entity: PROJECT, deny_list: [Bluebird]}\n"
-        "  - {name: Sites, supported_entity: SITE, patterns: [{name: site, regex: '第\\d号库', score: 0.9}]}\n"
+        "  - {name: Sites, supported_entity: SITE, patterns: [{regex: '第\\d号库', score: 0.9}]}\n"
     )
     scanner = make_scanner(recognizers=(str(tmp_path / "own.yaml"),))
     expected = [("STAFF_ID", "E12345"), ("PROJECT", "Bluebird"), ("SITE", "第3号库")]

@@ -1,4 +1,4 @@
-"""Real clients that pack what they send: the key is stopped, the denial names its file, the clean twin arrives."""
+"""Clients that pack what they send: a key is stopped and its file named, and the clean twin arrives."""
 
 import base64
 import io

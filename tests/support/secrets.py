@@ -85,6 +85,7 @@ def cn_mobile():
 
 
 def cn_resident_id():
-    body = f"110105{_random.randint(1950, 2005)}{_random.randint(1, 12):02}{_random.randint(1, 28):02}{digits(3)}"
+    born = f"{_random.randint(1950, 2005)}{_random.randint(1, 12):02}{_random.randint(1, 28):02}"
+    body = f"110105{born}{digits(3)}"
     total = sum(int(digit) * 2 ** (17 - place) for place, digit in enumerate(body))
     return body + "10X98765432"[total % 11]

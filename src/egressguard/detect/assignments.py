@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
-from egressguard.detect import looks
+from egressguard.detect import values
 from egressguard.detect.detector import Detector, Hit, Label, chinese, match_at
 
 PASSWORD = Label("PASSWORD", rank=3)
@@ -12,60 +12,56 @@ SECRET = Label("GENERIC_SECRET", rank=3)
 CONNECTION_STRING = Label("CONNECTION_STRING", rank=7)
 LABELS = (PASSWORD, SECRET, CONNECTION_STRING)
 
-_WORD = rf"password|passwd|passphrase|pass|pwd|secret|token|key|credentials?|auth|{chinese('密码', '口令', '密钥', '令牌')}"
+_PASSWORD_WORD = "password|passwd|passphrase|pass|pwd"
+_WORD = f"{_PASSWORD_WORD}|secret|token|key|credentials?|auth|" + chinese("密码", "口令", "密钥", "令牌")
 _SUFFIX = r"(?:[_.-]?(?:base|value|string|prod|production|dev|staging|live|test|old|new|b64|id|\d\d?))?"
-_GAP = r"(?: |\t|\\+t)"
-_CHINESE_IS = chinese("是", "为", "：")
+_GAP = r"(?: |\t|\\+t)*"
+_QUOTES = r"""[\\"'`]*"""
+_SIGNS = r"0-9!@#$%^&*+?~/"
 _TRIGGERS = (
-    rf"(?i)(?:{_WORD}){_SUFFIX}[\\\"'\]]*{_GAP}*(?:: ?[a-z]+ =|:=|=>|[=:>]|{_CHINESE_IS}| is:? ){_GAP}*[bur]?[\\\"'`]*"
     # Most values in code are short words. A secret soon has a digit or a sign, or is long.
-    r"(?:[a-z_.-]{0,15}(?:[0-9!@#$%^&*+?~/][^\s\"'`]|[a-z][0-9!@#$%^&*+?~])|[a-z_.-]{16})",
-    r"(?i)(?:password|passwd|passphrase|pass|pwd)\w*=[\\\"']*[^\s\"'`\\]{6}",
+    rf"(?i)(?:{_WORD}){_SUFFIX}{_QUOTES}\]?{_GAP}(?:: ?[a-z]+ =|:=|=>|[=:>]|{chinese('是', '为', '：')}| is:? )"
+    rf"{_GAP}[bur]?{_QUOTES}(?:[a-z_.-]{{0,15}}(?:[{_SIGNS}][^\s\"'`]|[a-z][{_SIGNS}])|[a-z_.-]{{16}})",
+    rf"(?i)(?:{_PASSWORD_WORD})\w*={_QUOTES}[^\s\"'`\\][^\n\"'`\\]{{5}}",
+    rf"(?:{_PASSWORD_WORD.upper()})\w*{_GAP}={_GAP}{_QUOTES}[^\s\"'`\\]{{6}}",
     # `--password VALUE`, `Bearer VALUE`, `setenv("KEY", "VALUE")`, and a name and a value as two fields.
-    rf"(?i)(?:{_WORD}|bearer|basic)(?: +|[\\\"']+, ?[\\\"']|[\\\"',]*(?:\s|\\+[nr])+[\\\"']*value[\\\"']*[:=] ?)[\\\"'`]*"
-    r"[\w+/.!@#$%^&*~-]{12}",
+    rf"(?i)(?:{_WORD}|bearer|basic)(?: +|{_QUOTES}[\"'], ?|{_QUOTES},?(?:\s|\\+[nr])+{_QUOTES}value{_QUOTES}[:=] ?)"
+    rf"{_QUOTES}[\w.{_SIGNS}-]{{12}}",
 )
-_ASSIGNMENT = (
-    rf"(?i)(?P<word>{_WORD}|bearer|basic)(?P<suffix>{_SUFFIX})"
-    r"(?P<joint>[\"'\]]*[ \t]*(?:: ?[a-z]+ =|:=|=>|[=:>]|(?:是|为)?(?::|：|是|为)| is:? )[ \t]*"
-    r"|[\"',]*\s+[\"']?value[\"']?[:=] ?|[\"'], ?(?=[\"'])| +)"
-    r"(?:[bur]?(?P<quote>[\"'`])(?P<quoted>[!#-&(-_a-~]{6,512}+)(?P=quote)"
-    r"|(?P<bare>(?:[!#-%(-+\--:=?-_a-~]|[&;,](?![\w.-]+=|[ -\"]|[^ -~]|$)){6,512}+))"
-)
+_ASSIGNMENT = rf"""(?xi)
+    (?P<word>{_WORD}|bearer|basic) (?P<suffix>{_SUFFIX})
+    (?P<joint>
+        ["'\]]*[ \t]* (?: :[ ]?[a-z]+[ ]= | := | => | [=:>] | (?:是|为)?(?::|：|是|为) | [ ]is:?[ ] ) [ \t]*
+      | ["',]*\s+ ["']?value["']?[:=][ ]?
+      | ["'],[ ]?(?=["'])
+      | [ ]+
+    )
+    (?: [bur]?(?P<quote>["'`]) (?P<quoted>(?:(?!(?P=quote))[^"\0-\x1f]){{6,512}}+) (?P=quote)
+      # These signs end a value only where a query, a list or a tag goes on after them.
+      | (?P<bare>(?:[!\#-%(-+\--:=?-_a-~] | [&;,>](?![\w.-]+=|[ "<]|[^ -~]|$) | <(?![/a-z]+[ >/])){{6,512}}+)
+    )"""
 _WORDS = re.compile(rf"{_WORD}|bearer|basic".encode())
 _NAME_REVERSED = re.compile(rb"[\w.-]*")
 _CAMEL_HUMP = re.compile(rb"(?<=[a-z0-9])(?=[A-Z])")
 _PASSWORD_NAME = re.compile(r"(?:pass(?:word|wd|phrase)|(?:^|_)(?:pg|db|ssh)?pass|_pwd|密码|口令)$".encode())
 _SECRET_NAME = re.compile(
-    r"(?:secret|token|credentials?|(?:api|access|secret|private|auth|signing|encryption|master|license|subscription|admin"
-    r"|service|client|app|account|hmac|jwt)_?key|(?:^|_)auth|bearer|basic|密钥|令牌)$".encode()
+    r"(?:secret|token|credentials?|(?:^|_)auth|bearer|basic|密钥|令牌|(?:api|access|secret|private|auth|signing"
+    r"|encryption|master|license|subscription|admin|service|client|app|account|hmac|jwt)[_ ]?key)$".encode()
 )
-# Tokens that name a page or a request, and keys that are meant to be seen.
+# Tokens that name a page or a request, keys that are meant to be seen, and values that are made up.
 _HARMLESS_NAME = re.compile(
-    rb"(?:^|_)(?:page|pagination|next|prev|continuation|sync|resume|cursor|marker|idempotency|lock|task|[cx]srf|public"
-    rb"|publishable|anon|site|example|sample|dummy|fake|mock|invalid|expected|hashed|encrypted)_"
-    rb"|(?:client|request|change|action|update|verification|skip|zone)_?token"
+    rb"(?:page|pagination|next|prev|continuation|sync|resume|cursor|skip|idempotency|lock|task|[cx]srf|request"
+    rb"|change|action|update|verification|zone|site|anon)_?(?:token|key)$|client_token$"
+    rb"|(?:^|_)(?:public|publishable|example|sample|dummy|fake|mock|invalid|expected|hashed|encrypted)_"
 )
-_VARIABLE = re.compile(
-    rb"^(?:[%{<\[(#&*~/]|\$[{(]|\$[A-Za-z_]+\d?$|\.\.?/|@[a-z]|@[A-Z0-9_]+@?$|!(?:ref|sub|vault)|ENC[\[(]|XXX|[a-z][a-z0-9+]*://|arn:|[A-Za-z]:\\)"
-    rb"|\$\{|\{\w*\}|%[sd(]|^\$(?:2[aby]|argon2|[156y]|pbkdf2|scrypt|apr1)|^(?:pbkdf2|sha\d+|md5)[_$:-]"
-)
+_SETTING_START = re.compile(rb"(?:=[^;=&(){}]*[;&]|--[a-z-]*|(?:^|[\r\n])[a-z_.-]*)\Z")
+_LINE_START = re.compile(rb"(?:^|[\r\n])(?:\xef\xbb\xbf)?(?:export )?[A-Z0-9_]*\Z")
 _IDENTIFIER = re.compile(rb"[A-Za-z_$][\w$]*(?:(?:\??\.|->|::)[A-Za-z_$][\w$]*)*[:!?]?")
 # An attribute, or a variable that is named for what it holds.
 _REFERENCE = re.compile(rb"^[\w$]{1,24}(?:\??\.|->|::)|(?i:token|key|secret|password|auth)s?\d{0,2}$")
 _CALL = re.compile(rb"^=|^[\w$.]+[(\[](?:.*[)\],])?$")
-_EXPRESSION = re.compile(rb"^[=!]|[()\[\]{},;]|&&|\|\||\?[?.]")
-_SETTING_START = re.compile(rb"(?:=[^;=&(){}]*[;&]|--[a-z-]*|(?:^|\n)[a-z_.-]+\.)\Z")
-# What people write where a password would go.
-_STAND_IN = re.compile(
-    rb"(?i)(?:p(?:[a@4]|%40)[s$5]{2}(?:w[o0]?r?d|phrase)?|pwd?|s[e3]cr[e3]t|token|key|test(?:ing)?|admin|root|user(?:name)?|guest|my|your|the"
-    rb"|some|new|old|foo|bar|baz|abc|xyz|here|change|me|it|this|dummy|fake|sample|demo|default|wrong|bad|invalid|db|dev|local"
-    rb"|postgres(?:ql)?|mysql|redis|mongo|tiger|required|optional|string|none|null|true|false|unset|hidden|value|proxy"
-    rb"|1(?:2(?:3(?:45?6?7?8?9?0?)?)?)?|2|[\W_])++"
-)
+_EXPRESSION = re.compile(rb"^[=!<>]|[()\[\]{},;]|&&|\|\||\?[?.]|^[\w.]+<[\w.|<>]+$")
 _URL = re.compile(rb"""://([^\s/:@"'`<>\\]{0,96}):([^\s/"'`<>\\]{4,200})@[\w\[]""")
-_SEQUENCES = re.compile(rb"(?i)abcdef|123456|qwerty|a1b2c3|1a2b3c|deadbeef")
-_LETTER_BY_DIGIT = re.compile(rb"[A-Za-z]\d|\d[A-Za-z]")
 _BEHIND, _AHEAD = 160, 544
 
 
@@ -88,8 +84,7 @@ class _Assignments:
     @cached_property
     def _vendors(self) -> list[tuple[Label, re.Pattern[bytes], bytes]]:
         return [
-            (label, re.compile(name.encode(), re.IGNORECASE), value.encode())
-            for label, name, value in self._named
+            (label, re.compile(name.encode(), re.I), value.encode()) for label, name, value in self._named
         ]
 
     def confirm(self, text: bytes, at: int) -> Hit | None:
@@ -100,13 +95,10 @@ class _Assignments:
         if not match["quote"]:
             end = start + len(match["bare"].rstrip(b".)]}" if b" " in match["joint"] else b")]}"))
         value = text[start:end]
-        if len(value) < 6 or _VARIABLE.search(value) and len(value) < 40 or looks.is_placeholder(value):
+        is_setting = _is_setting(text, match, value)
+        if len(value) < 6 or (not match["quote"] and _is_code(match, value, is_setting)):
             return None
-        is_setting = _is_setting(text, match)
-        stands_apart = is_setting or (len(value) >= 32 and match["joint"].endswith((b": ", b" is ")))
-        if not match["quote"] and (_CALL if stands_apart else _EXPRESSION).search(value):
-            return None
-        label = self._label(text, match, value, is_setting)
+        label = None if values.is_indirect(value) else self._label(text, match, value, is_setting)
         return Hit(label, start, end, value) if label else None
 
     def _assignment(self, text: bytes, at: int) -> re.Match[bytes] | None:
@@ -124,26 +116,19 @@ class _Assignments:
         name = _CAMEL_HUMP.sub(b"_", spelled).lower().replace(b"-", b"_").replace(b".", b"_")
         if _HARMLESS_NAME.search(name):
             return None
-        is_code = not match["quote"] and _IDENTIFIER.fullmatch(value) is not None
-        if is_code and not is_setting and _REFERENCE.search(value):
-            return None
-        generated = _is_generated(value)
-        if (generated or _is_opaque(value)) and (
-            vendor := self._vendor(before.rpartition(b"\n")[2] + match["word"], value)
-        ):
+        line = before.rpartition(b"\n")[2] + match["word"]
+        if values.is_opaque(value) and (vendor := self._vendor(line, value)):
             return vendor
-        if match["suffix"].lower().endswith(b"id") or _VARIABLE.search(value):
+        if match["suffix"].lower().endswith(b"id"):
             return None
         if _PASSWORD_NAME.search(name) or (name == b"pwd" and before.endswith(b";")):
-            loose = match["joint"].isspace() or match["joint"].endswith((b",", b", "))
-            return PASSWORD if generated or (not loose and _is_password(value, is_setting, is_code)) else None
-        if generated and (
-            _SECRET_NAME.search(name.replace(b"_key", b"key")) or (is_setting and b"_" in name)
-        ):
-            return SECRET
-        if generated and name == b"key" and _SECRET_NAME.search(before[-16:].rstrip().lower() + name):
-            return SECRET
-        return None
+            return PASSWORD if _is_password(match, value, is_setting) else None
+        is_secret = _SECRET_NAME.search(name) or _SECRET_NAME.search(line.lower())
+        return (
+            SECRET
+            if (is_secret or (is_setting and spelled.isupper())) and values.is_generated(value)
+            else None
+        )
 
     def _vendor(self, context: bytes, value: bytes) -> Label | None:
         context += b"\n" + _CAMEL_HUMP.sub(b"_", context)
@@ -153,53 +138,40 @@ class _Assignments:
         return None
 
 
-def _is_setting(text: bytes, match: re.Match[bytes]) -> bool:
+def _is_setting(text: bytes, match: re.Match[bytes], value: bytes) -> bool:
     """`NAME=value`, as in a shell, a .env file, a query or a connection string, and not in a program."""
-    return (
-        match["joint"] == b"="
-        and text[match.end() : match.end() + 1] not in (b",", b"(")
-        and (
-            match["word"].isupper()
-            or _SETTING_START.search(text, max(0, match.start() - 48), match.start()) is not None
-        )
-    )
-
-
-def _is_opaque(value: bytes) -> bool:
-    return (
-        len(value) >= 16
-        and len(set(value)) >= 8
-        and looks.word_share(value) < 0.55
-        and not _SEQUENCES.search(value)
-    )
-
-
-def _is_generated(value: bytes) -> bool:
-    return _is_opaque(value) and (
-        (looks.is_random_mix(value) and (len(value) >= 24 or not value.isalpha()))
-        or len(_LETTER_BY_DIGIT.findall(value)) >= 3
-    )
-
-
-def _is_password(value: bytes, is_setting: bool, is_code: bool) -> bool:
-    """People choose these, so the test is whether it could be anything else."""
-    if _STAND_IN.fullmatch(value):
+    if match["joint"].strip() != b"=" or text[match.end() : match.end() + 1] in (b",", b"("):
         return False
+    before = (text, max(0, match.start() - 48), match.start())
+    if match["joint"] == b"=":
+        return match["word"].isupper() or _SETTING_START.search(*before) is not None
+    # With spaces it may as well be a constant, whose value would be another name.
+    return (
+        match["word"].isupper()
+        and value.isalnum()
+        and not value.isupper()
+        and bool(_LINE_START.search(*before))
+    )
+
+
+def _is_code(match: re.Match[bytes], value: bytes, is_setting: bool) -> bool:
+    """For a value without quotes."""
     if is_setting:
-        return not re.fullmatch(rb"[A-Z]+(?:_[A-Z]+)+|(?i:[a-z_.]*pass(?:word|wd)?[a-z_]*)", value)
-    has_digit, has_symbol = re.search(rb"\d", value), re.search(rb"[!@#$%^&*+?~]", value)
-    if (
-        len(value) < 8
-        or not re.search(rb"[A-Za-z]", value)
-        or not (has_digit or (has_symbol and not is_code))
-    ):
-        return False
-    if not has_symbol and looks.word_share(value) > 0.85:
-        return False
-    mixed_case = value != value.lower() and value != value.upper()
-    if is_code and not has_symbol:
-        return looks.word_share(value) < 0.55 and b"." not in value and b"_" not in value
-    return bool(has_digit and (mixed_case or has_symbol)) or looks.word_share(value) < 0.4
+        return _CALL.search(value) is not None
+    if _IDENTIFIER.fullmatch(value):
+        return _REFERENCE.search(value) is not None
+    stands_apart = len(value) >= 32 and match["joint"].endswith((b": ", b" is "))
+    return (_CALL if stands_apart else _EXPRESSION).search(value) is not None
+
+
+def _is_password(match: re.Match[bytes], value: bytes, is_setting: bool) -> bool:
+    if values.is_generated(value):
+        return True
+    if is_setting:
+        return values.is_password_setting(value)
+    if match["joint"].isspace() or match["joint"].rstrip().endswith(b","):
+        return False  # The next word, or the next item of a list.
+    return values.is_password_in_code(value, not match["quote"] and _IDENTIFIER.fullmatch(value) is not None)
 
 
 def _url_password(text: bytes, at: int) -> Hit | None:
@@ -207,10 +179,12 @@ def _url_password(text: bytes, at: int) -> Hit | None:
     if not match:
         return None
     user, password = match.groups()
-    if password == user or _VARIABLE.search(password) or looks.is_placeholder(password):
-        return None
-    if not _is_password(password, True, False) or (
-        password.isalpha() and password.islower() and len(password) < 8
+    is_short_word = password.isalpha() and password.islower() and len(password) < 8
+    if (
+        password == user
+        or is_short_word
+        or values.is_indirect(password)
+        or not values.is_password_setting(password)
     ):
         return None
     return Hit(CONNECTION_STRING, *match.span(2), password)

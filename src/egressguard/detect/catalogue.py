@@ -18,6 +18,7 @@ from egressguard.model import OWN_MODEL_HOSTS, GuardError
 _TYPE_LINE = re.compile(r"\b(?:type|supported_entity)[\"']?: *[\"']?([A-Z][A-Z0-9_]*)\b")
 _HOST = re.compile(rf"[\w*-]+(?:\.[\w*-]+)*|{OWN_MODEL_HOSTS}")
 _PLACE = re.compile(r"(?:header|query):\S+|path|body|message|\*")
+_FLAGS = re.compile(r"\(\?[a-z]+\)")
 _LONG_REPEAT = re.compile(r"\{([89]|[1-9]\d+)(?:,\d*)?\}")
 
 
@@ -45,7 +46,12 @@ class Kind(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
         repeat = _LONG_REPEAT.search(self.pattern)
         head = self.pattern[: repeat.start()] if repeat else ""
         # Inside a group or before an alternative, a cut would change what the pattern means.
-        if not repeat or head.count("(") != head.count(")") or "|" in self.pattern[repeat.end() :]:
+        if (
+            not repeat
+            or _FLAGS.match(head)
+            or head.count("(") != head.count(")")
+            or "|" in self.pattern[repeat.end() :]
+        ):
             return self.pattern
         return f"{head}{{{min(int(repeat[1]), 16)}}}"
 

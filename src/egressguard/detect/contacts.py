@@ -24,8 +24,8 @@ _PRIVATE_SUFFIXES = frozenset(("example", "test", "internal", "corp", "lan"))
 _CODE_SUFFIXES = frozenset(("py", "md", "sh", "zip", "mov", "map", "data", "dot", "target", "next", "so"))
 
 _PHONE_WORDS = (
-    r"phone|mobile|\btel\b|fax|\bcell\b|whatsapp|\bsms\b|\bdial\b|\bdesk\b|contact\b|answering|messages? (?:to|on)"
-    r"|(?:call|text|ring|reach)(?:ed|ing)? (?:me|us|him|her|them|back|on|at)\b|\bcall |my number|"
+    r"phone|mobile|\btel\b|fax|\bcell\b|whatsapp|\bsms\b|\bdial\b|\bdesk\b|contact\b|answering|my number"
+    r"|messages? (?:to|on)|(?:call|text|ring|reach)(?:ed|ing)? (?:me|us|him|her|them|back|on|at)\b|\bcall |"
     + chinese("电话", "手机", "联系", "传真", "致电")
 )
 _PHONE_CONTEXT = re.compile(f"(?i){_PHONE_WORDS}".encode())
@@ -35,9 +35,11 @@ _PHONE_BEFORE = re.compile(
 _PHONE_LABEL = r"[ -]\(?(?:office|fax|mobile|cell|home|work)\b"
 _PHONE_AFTER = re.compile(rf"(?i){_PHONE_LABEL}(?!:| ?[\w=])".encode())
 _PHONE_NUMBER = re.compile(
-    rb"(?<![A-Za-z0-9+])(?:(?:\(\+\d{1,3}\)|\+\d{1,3})[ .-]?)?(?:\(\d{1,5}\)[ .-]?)?\d++(?:[ .-]\d++|[ -]?\(\d{1,4}\)[ -]?\d++){0,6}"
+    rb"(?<![A-Za-z0-9+])(?:(?:\(\+\d{1,3}\)|\+\d{1,3})[ .-]?)?(?:\(\d{1,5}\)[ .-]?)?"
+    rb"\d++(?:[ .-]\d++|[ -]?\(\d{1,4}\)[ -]?\d++){0,6}"
     rb"(?P<extension> ?(?:x|ext\.? ?)\d{1,5})?(?![A-Za-z0-9])"
 )
+_LAST_DIGIT = re.compile(rb".*\d", re.DOTALL)
 _NOT_A_PHONE = re.compile(
     rb"(?:19|20)\d\d([ .-])[01]?\d\1[0-3]?\d(?: .*)?|[0-3]?\d([ .-])[0-3]?\d\2(?:19|20)\d\d(?: .*)?"
     rb"|\d{1,3}(?:\.\d{1,3}){3}|\+?\d+\.\d+|1[5-9]\d{8}(?:\d{3})?|(?:19|20)\d\d-(?:19|20)\d\d"
@@ -102,30 +104,27 @@ def _is_valid(number: str, region: str | None, *, or_possible: bool = False) -> 
 
 
 def _phone(text: bytes, at: int) -> Hit | None:
-    match = match_at(_PHONE_NUMBER, text, at, 32, 40) or _labelled(text, at)
+    # One trigger ends after the number, at a label such as `fax`.
+    digit = _LAST_DIGIT.match(text, max(0, at - 12), at)
+    match = match_at(_PHONE_NUMBER, text, digit.end(), 32, 40) if digit else None
     if not match:
         return None
     start, end = match.span()
     number = text[start : match.start("extension") if match["extension"] else end]
+    if number.endswith((b".0", b".00")) and number.count(b".") == 1:
+        number = number.partition(b".")[0]
+        end = start + len(number)
     if series.is_fragment(text, start, end) or _NOT_A_PHONE.fullmatch(number):
         return None
     announced = series.is_announced(text, start, _PHONE_BEFORE) or _PHONE_AFTER.match(text, end)
     if not (announced and 7 <= len(number.translate(None, b" .-()+")) <= 15):
-        # Other numbers may follow after a space, as in a table.
+        # Other numbers may follow after a space, as in a table. A row of plain numbers is left alone.
         while not _speaks_for_itself(text, start, number):
             number = number.rpartition(b" ")[0]
             end = start + len(number)
-            if len(number) < 10 or number.replace(b" ", b"").isdigit() and b" " in number:
+            if len(number) < 10 or (b" " in number and number.replace(b" ", b"").isdigit()):
                 return None
     return Hit(PHONE, start, end, number.translate(None, b" .-()"))
-
-
-def _labelled(text: bytes, at: int) -> re.Match[bytes] | None:
-    """The number before a label such as `fax`, where the trigger ended."""
-    last_digit = len(text[max(0, at - 12) : at].rstrip(b" -(abcdefghijklmnopqrstuvwxyzOFMCHW")) + max(
-        0, at - 12
-    )
-    return match_at(_PHONE_NUMBER, text, last_digit, 32, 40)
 
 
 def _speaks_for_itself(text: bytes, start: int, number: bytes) -> bool:
@@ -159,7 +158,7 @@ def _phone_among_peers(text: bytes, hit: Hit) -> bool:
         return True
     peers = series.peers(text, hit, b"[1-9]")
     unlike = sum(peer[:4] == hit.value[:4] or not _CHINESE_MOBILE.fullmatch(peer) for peer in peers)
-    return len(peers) < 3 or unlike * 5 < len(peers) or bool(series.is_headed(text, hit, _PHONE_CONTEXT))
+    return len(peers) < 3 or unlike * 4 <= len(peers) or bool(series.is_headed(text, hit, _PHONE_CONTEXT))
 
 
 DETECTORS = {

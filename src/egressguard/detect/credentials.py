@@ -29,9 +29,20 @@ class _Shape:
     def _regex(self) -> re.Pattern[bytes]:
         return re.compile(self._kind.pattern.encode())
 
+    @cached_property
+    def _opening(self) -> re.Pattern[bytes]:
+        return re.compile(rf"(?:{self._kind.opening})\Z".encode())
+
+    def _match(self, text: bytes, at: int) -> re.Match[bytes] | None:
+        if self._kind.opening in (self._kind.trigger, self._kind.pattern):
+            return match_at(self._regex, text, at, _BEHIND, self._kind.longest)
+        # The trigger is the pattern's own beginning, so there is just one place to try.
+        opening = self._opening.search(text, max(0, at - _BEHIND), at)
+        return opening and self._regex.match(text, opening.start(), at + self._kind.longest)
+
     def confirm(self, text: bytes, at: int) -> Hit | None:
         kind = self._kind
-        match = match_at(self._regex, text, at, _BEHIND, kind.longest)
+        match = self._match(text, at)
         if not match:
             return None
         start, end = match.span(self._regex.groupindex.get("secret", 0))

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _CONTEXT_BYTES = 48
 _LINE_END = re.compile(rb"[\r\n]")
-_WIDE_LINE_ENDS = {b"\xff\xfe": b"\n\0", b"\xfe\xff": b"\0\n"}
+_WIDE_CHARACTER = {b"\xff\xfe": b"%b\0", b"\xfe\xff": b"\0%b"}
 
 
 class Located(Struct, frozen=True):
@@ -50,7 +50,8 @@ def scan_file(scanner: Scanner, path: str, file: IO[bytes]) -> FileReport | None
         inspection = stream.finish()
     if not inspection.findings and not inspection.uninspectable:
         return None
-    line_end = _WIDE_LINE_ENDS.get(head[:2], b"\r" if b"\r" in head and b"\n" not in head else b"\n")
+    character = _WIDE_CHARACTER.get(head[:2], b"%b")
+    line_end = character % (b"\r" if b"\r" in head and character % b"\n" not in head else b"\n")
     return FileReport(path, tuple(_locate(file, inspection.findings, line_end)), inspection.uninspectable)
 
 
@@ -115,7 +116,7 @@ def _read_rules(folder: str, name: str, prefix: str) -> list[_Rules]:
 
 
 def _inherited_rules(root: str) -> tuple[_Rules, ...]:
-    """Those of the repository's folders above `root`, unless they ignore the very folder that was asked for."""
+    """Those of the repository's folders above `root`, unless they ignore `root` itself."""
     folder, prefix = os.path.abspath(root), ""
     rules: list[_Rules] = []
     while not os.path.exists(os.path.join(folder, ".git")):

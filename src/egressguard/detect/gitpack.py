@@ -25,8 +25,9 @@ _HEADER = re.compile(rb"PACK\0\0\0[\x02\x03](.{4})", re.DOTALL)
 _ENTRY_NAME = re.compile(rb"(?:100644|100755|120000|40000) ([^\0]+)\0\Z")
 # A delta and its base are held in memory. Git makes deltas of files up to 512 MB, but rarely.
 _LARGEST_DELTA = 32 * MB
-# Naming an object means reading every tree, so only the first few are named.
-_NAMED_OBJECTS = 50
+# Naming an object means reading trees. After this many bytes of them, objects go by their ids.
+_NAME_SEARCH = 512 * MB
+_DEEPEST_PATH = 64
 
 
 class _Object(Struct):
@@ -60,7 +61,7 @@ class _Pack:
         self._bases: dict[int | bytes, _Object] = {}
         # Trees, and what thin deltas insert, which for a tree is the entries that changed.
         self._listings: list[_Object] = []
-        self._named = 0
+        self._search_left = _NAME_SEARCH
         self._unfinished = False
 
     def next_member(self) -> Member:
@@ -137,23 +138,29 @@ class _Pack:
 
     def _name(self, stored: _Object) -> str:
         short = f"{stored.kind} {stored.id.hex()[:12]}".strip()
-        self._named += 1
-        path = self._path(stored.id) if stored.kind == "blob" and self._named <= _NAMED_OBJECTS else ""
-        return path or short
+        return (self._path(stored.id) if stored.kind == "blob" and stored.id else "") or short
 
     def _changed(self, base: bytes) -> str:
         return f"a change to git object {base.hex()[:12]}" if base else "a changed git object"
 
     def _path(self, wanted: bytes) -> str:
         names: list[bytes] = []
-        # Git writes a tree before all that it lists, so one pass backwards climbs to the root.
-        for listing in reversed(self._listings):
-            content = self._content(listing)
-            found = content.find(wanted) if wanted else -1
-            if found > 0 and (entry := _ENTRY_NAME.search(content, max(0, found - 300), found)):
-                names.insert(0, entry[1])
-                wanted = listing.id
+        while wanted and len(names) < _DEEPEST_PATH and (entry := self._entry_for(wanted)):
+            name, wanted = entry
+            names.insert(0, name)
         return b"/".join(names).decode(errors="replace")
+
+    def _entry_for(self, wanted: bytes) -> tuple[bytes, bytes] | None:
+        """The name under which a tree lists an object, and that tree's id."""
+        for listing in self._listings:
+            self._search_left -= listing.size + 1000
+            if self._search_left < 0:
+                break
+            content = self._content(listing)
+            found = content.find(wanted)
+            if found > 0 and (entry := _ENTRY_NAME.search(content, max(0, found - 300), found)):
+                return entry[1], listing.id
+        return None
 
 
 def _instructions(delta: IO[bytes]) -> Iterator[bytes | slice]:

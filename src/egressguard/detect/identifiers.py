@@ -18,14 +18,16 @@ _CARD_CONTEXT = re.compile(
 )
 # What the large networks issue today: Visa, Mastercard, Discover, JCB, UnionPay, Mir; Amex; Diners.
 _ISSUED = (
-    r"(?:4\d{3}|5[1-5]\d\d|2(?:22[1-9]|2[3-9]\d|[3-6]\d\d|7[01]\d|720|20[0-4])|6011|6[25]\d\d|64[4-9]\d|35[2-8]\d)\d{12}"
-    r"|62\d{17}|3[47]\d{13}|3(?:0[0-5]|[68]\d)\d{11}"
+    r"(?:4\d{3}|5[1-5]\d\d|2(?:22[1-9]|2[3-9]\d|[3-6]\d\d|7[01]\d|720|20[0-4])"
+    r"|6011|6[25]\d\d|64[4-9]\d|35[2-8]\d)\d{12}|62\d{17}|3[47]\d{13}|3(?:0[0-5]|[68]\d)\d{11}"
 )
 _ISSUED_CARD = re.compile(_ISSUED.encode())
 _CARD_NUMBER = re.compile(
     rb"(?<![A-Za-z0-9])(?:\d{12,19}|\d{4}(?P<gap> {1,2}|[.-]| - )(?:"
-    rb"\d{4}(?P=gap)\d{4}(?P=gap)\d{1,4}(?P<tail>(?P=gap)\d{3}(?!\d))?|\d{6}(?P=gap)\d{4,5})|\d{6} \d{13})(?![A-Za-z0-9])"
+    rb"\d{4}(?P=gap)\d{4}(?P=gap)\d{1,4}(?P<tail>(?P=gap)\d{3}(?!\d))?|\d{6}(?P=gap)\d{4,5})|\d{6} \d{13}"
+    rb"|(?P<thousands>\d(?:\d\d)?(?P<mark>[,. ])\d{3}(?:(?P=mark)\d{3}){3,4}))(?![A-Za-z0-9])"
 )
+_THOUSANDS = re.compile(rb"\d{1,3}[,. ]")
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 
 _IBAN_START = re.compile(
@@ -58,7 +60,9 @@ def _card(text: bytes, at: int) -> Hit | None:
     if not match:
         return None
     start, end = match.span()
-    digits = match[0].translate(None, b" .-")
+    digits = match[0].translate(None, b" .,-")
+    if match["thousands"] and not _ISSUED_CARD.fullmatch(digits):
+        return None
     if match["tail"] and not (digits.startswith(b"62") and _luhn(digits)):  # The security code follows.
         digits, end = digits[:-3], match.start("tail")
     if not _luhn(digits) or len(set(digits)) < 2 or series.is_fragment(text, start, end):
@@ -80,11 +84,14 @@ def _card(text: bytes, at: int) -> Hit | None:
 
 def _card_among_peers(text: bytes, hit: Hit) -> bool:
     """One number in ten passes Luhn's check, so in a column of ids some always do."""
-    if not text[hit.start : hit.end].isdigit() or series.is_announced(text, hit.start, _CARD_CONTEXT):
+    written = text[hit.start : hit.end]
+    in_thousands = _THOUSANDS.match(written)
+    if not (written.isdigit() or in_thousands) or series.is_announced(text, hit.start, _CARD_CONTEXT):
         return True
     headed = series.is_headed(text, hit, _CARD_CONTEXT)
-    if headed:
-        return True
+    # Written in thousands, it is a card only where a spreadsheet did that to a column of cards.
+    if headed or in_thousands:
+        return bool(headed)
     peers = series.peers(text, hit, hit.value[:1])
     # Where another column holds cards, those are among the peers.
     return len(peers) < 3 or sum(map(_luhn, peers)) >= len(peers) * (0.5 if headed is None else 0.9)
@@ -142,6 +149,7 @@ DETECTORS = {
         (
             rf"{WORD_START}(?:{_ISSUED})\b",
             r"[2-6]\d{3}(?:  ?|[.-]| - )\d{4}(?:\d\d)?(?:  ?|[.-]| - )\d{4}|62\d{4} \d{13}",
+            r"\b(?:[2-6][,. ]\d{3}|3[47]\d)[,. ]\d{3}[,. ]\d{3}[,. ]\d{3}[,. ]\d{3}\b",
             rf"(?i)(?:{_CARD_WORDS})(?:[^\d]|\\u[0-9a-f]{{4}}){{0,24}}\d{{12}}",
         ),
         _card,

@@ -24,6 +24,7 @@ from egressguard.detect.limits import (
 )
 from egressguard.model import Category
 
+_CHUNKS_BEFORE_SPOOLING = 16
 _AUTHOR = re.compile(
     rb"^(?:author|committer|tagger|[A-Za-z-]+-[Bb]y:|Cc:) [^<>\n]*(<[^<>\n]+>)", re.MULTILINE
 )
@@ -79,7 +80,7 @@ class Job:
 
         reader = Reader(self, layer)
         with self.noting(layer):
-            for chunk in chunks:
+            for chunk in self._unhurried(iter(chunks), layer):
                 reader.feed(chunk)
                 if self.stopped:
                     break
@@ -146,6 +147,18 @@ class Job:
                 if hit.label.category is Category.CREDENTIAL:
                     self.problems.append(f"it holds more than {MAX_FINDINGS:,} credentials of one type")
         return kept
+
+    def _unhurried(self, chunks: Iterator[bytes], layer: Layer) -> Iterator[bytes]:
+        """Unpacking is much faster than scanning, so what may be a bomb is unpacked to its end first."""
+        for count, chunk in enumerate(chunks):
+            yield chunk
+            if count >= _CHUNKS_BEFORE_SPOOLING and self.budget.is_strained:
+                with self.spool() as spool:
+                    with self.noting(layer):
+                        spool.writelines(chunks)
+                    spool.seek(0)
+                    yield from formats.read_chunks(spool)
+                return
 
     def _member(self, member: formats.Member, size: int, layer: Layer) -> list[Hit]:
         known = len(self.problems)

@@ -44,6 +44,11 @@ class Budget:
         self._spare = SPARE_BYTES
         self._members = 0
 
+    @property
+    def is_strained(self) -> bool:
+        """Whether content is expanding in a way that may well end at a limit."""
+        return max(SPARE_BYTES - self._spare, self._unpacked - 2 * MAX_RATIO * self.received) > 4 * MB
+
     def spend(self, packed: int, unpacked: int) -> None:
         """Account for one step of decompression."""
         self._spare = min(SPARE_BYTES, self._spare + packed * MAX_RATIO - unpacked)
@@ -59,8 +64,8 @@ class Budget:
         if self._unpacked > MAX_UNPACKED:
             raise PastLimit(f"it expands past {MAX_UNPACKED // (1024 * MB)} GB")
 
-    def count_member(self) -> None:
-        self._members += 1
+    def count_member(self, weight: int = 1) -> None:
+        self._members += weight
         # No format stores a member in under ten bytes, unless it is compressed again.
         if self._members > min(MAX_MEMBERS, 10_000 + self.received // 10):
             raise PastLimit("it has too many members")

@@ -4,7 +4,7 @@ import re
 import string
 
 _PLACEHOLDER = re.compile(
-    rb"EXAMPLE|[Ee]xample|MASKED|REDACTED|[Rr]edacted|(?i:placeholder|changeme|your[_-]?(?:api|key|token|secret))"
+    rb"EXAMPLE|[Ee]xample|MASKED|REDACTED|[Rr]edacted|(?i:placeholder|changeme|your[_-]?(?:api|key|token|secret)|^your[_-])"
     rb"|x{6}|X{6}|\*{3}|\.{3}"
 )
 _CLASSES = bytes.maketrans(

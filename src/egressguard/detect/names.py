@@ -31,7 +31,7 @@ _REMEMBERED_PASSAGES = 50_000
 _LONGEST_PASSAGE = 4096
 
 _JSON_STRING = re.compile(rb'"((?:[^"\\]++|\\.)*+)"(\s*:)?')
-_PARAGRAPH = re.compile(r"\S(?:[^\n]|\n(?!\s*\n)){0,%d}" % _LONGEST_PASSAGE)
+_PARAGRAPH = re.compile(rf"\S(?:[^\n]|\n(?!\s*\n)){{0,{_LONGEST_PASSAGE}}}")
 _LINE = re.compile(r"\S[^\n]*")
 _CODE_SIGN = re.compile(r"[=_{}<\[\]|$`]|(?<=[^\s>])>|\w\(|[a-z]\.[a-z]|\w/\w|;$")
 _WORD = re.compile(r"[^\W\d_]{2,}")
@@ -166,7 +166,8 @@ def _locate(language: str, name: str) -> str:
         )
     if language == "zh" and not importlib.util.find_spec("spacy_pkuseg"):
         raise GuardError(
-            f"the Chinese name model needs a word splitter. Install it with `{sys.executable} -m pip install spacy-pkuseg`."
+            "the Chinese name model needs a word splitter. "
+            f"Install it with `{sys.executable} -m pip install spacy-pkuseg`."
         )
     return str(settings[0].parent)
 

@@ -11,10 +11,13 @@ from egressguard.detect.formats import Member, read_chunks
 from egressguard.detect.limits import Budget, Damaged, Sealed, Unreadable
 
 _FRAME = struct.Struct(">II")  # The sizes of a name and of its content.
+# Starting the process costs as much as this many members of an archive, and more.
+_WEIGHT = 200
 _DAMAGED, _ENCRYPTED = 3, 4
 
 
 def pdf_members(file: IO[bytes], budget: Budget, spool: IO[bytes]) -> Iterator[Member]:
+    budget.count_member(_WEIGHT)
     shutil.copyfileobj(file, spool)
     spool.seek(0)
     command = workers.command("pdf_worker.py")

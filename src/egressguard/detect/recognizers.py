@@ -140,5 +140,8 @@ def _build(entry: _Entry) -> Any:
         entry.supported_entity,
         patterns=[pattern_class(each.name, each.regex, each.score) for each in entry.patterns or ()],
         deny_list=entry.deny_list,
-        context=[word for holder in (entry, *languages) for word in holder.context or ()],
+        context=[
+            *(entry.context or ()),
+            *(word for language in languages for word in language.context or ()),
+        ],
     )

@@ -92,4 +92,4 @@ class _JsonStrings:
         self._position = start
         if not _STRUCTURE.match(data, self._opened[-1]):
             return b""
-        return b"\\" * (2 ** (len(self._opened) - 1) - 1) + b'"'
+        return b"\\" * ((1 << len(self._opened) - 1) - 1) + b'"'

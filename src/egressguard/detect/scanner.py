@@ -55,7 +55,11 @@ class Scanner:
         content_encoding: str = "",
         unpack: bool = True,
     ) -> Inspection:
-        """With `content_encoding`, offsets are those of the decoded bytes. Without `unpack`, containers stay closed."""
+        """Look through one piece of content.
+
+        With `content_encoding`, offsets are those of the decoded bytes. Without `unpack`, containers stay
+        closed. The place `file` leaves out what only concerns requests, and the cache.
+        """
         job = self._job(place)
         job.budget.received = len(data)
         layer = Layer(0, media_type, False, not unpack)

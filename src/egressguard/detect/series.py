@@ -9,13 +9,14 @@ from egressguard.detect.detector import Hit
 _FRAGMENT_BEFORE = re.compile(
     rb"(?:(?:\d|(?<![^\s=(,\[*/+:-]))\.|[0-9A-Fa-f]{4}-|\d[eE][+-]|\d_|\d\d:\d\d:)\Z"
 )
-_FRAGMENT_AFTER = re.compile(rb"\.\d|-[0-9A-Fa-f]{4}|_\d")
+# A spreadsheet or a data frame may write a whole number with `.0`.
+_FRAGMENT_AFTER = re.compile(rb"\.(?!00?(?![\d.]))\d|-[0-9A-Fa-f]{4}|_\d")
 _OTHER_NAME = re.compile(
     rb"(?:(?<![A-Za-z])(?i:u?u?ids?|ts|ns|run|job|seq|inode|order|version)|Ids?|ID"
     rb"|(?i:time|stamp|nanos?|seed|hash|size|bytes|count|offset|nonce|serial|amount|total))[\"']?\s{0,2}[:=#]?\s{0,2}[\"']?\Z"
 )
 _NUMERIC = b"0123456789.,;|\t\r\n -"
-_DELIMITER = re.compile(rb"[,;\t|]")
+_DELIMITERS = (b",", b";", b"\t", b"|")
 _QUOTED = re.compile(rb'"[^"]*"')
 _LINE_END = re.compile(rb"\r\n?|\n|\\+n")
 # Far enough to meet a few rows of a wide table, and few enough peers to be quick in a narrow one.
@@ -64,15 +65,18 @@ def is_headed(text: bytes, hit: Hit, heading: re.Pattern[bytes]) -> bool | None:
     if not columns:
         return None
     row = _LINE_END.split(text[max(0, hit.start - _HEAD) : hit.start])[-1]
-    return len(_DELIMITER.findall(_QUOTED.sub(b"", row))) in columns
+    return any(_QUOTED.sub(b"", row).count(delimiter) == column for delimiter, column in columns)
 
 
 @lru_cache(maxsize=8)
-def _columns(head: bytes, heading: re.Pattern[bytes]) -> set[int]:
-    rows = (_DELIMITER.split(line) for line in _LINE_END.split(head, 8)[:8])
-    return {
-        column for row in rows for column, cell in enumerate(row) if len(cell) < 64 and heading.search(cell)
-    }
+def _columns(head: bytes, heading: re.Pattern[bytes]) -> set[tuple[bytes, int]]:
+    """Each column with that heading, after the delimiter of its line."""
+    found = set()
+    for line in _LINE_END.split(head, 8)[:8]:
+        delimiter = max(_DELIMITERS, key=line.count)
+        cells = enumerate(line.split(delimiter))
+        found |= {(delimiter, column) for column, cell in cells if len(cell) < 64 and heading.search(cell)}
+    return found
 
 
 @cache

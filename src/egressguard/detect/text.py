@@ -7,6 +7,7 @@ from pathlib import Path
 
 from egressguard.detect import escapes, looks, runs
 from egressguard.detect.detector import SHAPED, Detector, Hit
+from egressguard.detect.limits import MB, PastLimit
 from egressguard.detect.matcher import ONCE
 from egressguard.detect.overlap import resolve
 from egressguard.detect.rewrite import OWN_MARKS
@@ -19,6 +20,9 @@ type Opener = Callable[[bytes, runs.Run], list[Hit]]
 
 # A URL inside a form inside a redirect's query is three.
 _MAX_LAYERS = 4
+# Bytes that may be read around triggers in vain. Minified code and dense tables need up to 10 a byte.
+_EFFORT_A_BYTE = 32
+_SPARE_EFFORT = 4 * MB
 # What is decoded on each side of an escape that may hide a value.
 _MARGIN = 400
 _URL_TEXT = re.compile(rb"""[^\s"'<>]*""")
@@ -104,6 +108,7 @@ class TextFinder:
         hits = []
         escaped = b"\\" in text
         settled: dict[int, int] = {}
+        effort = _SPARE_EFFORT + _EFFORT_A_BYTE * len(text)
         for index, at in matches:
             if index < _FIRST_DETECTOR:
                 continue
@@ -111,6 +116,8 @@ class TextFinder:
                 if at <= settled.get(order, 0):
                     continue
                 hit = _through_escapes(detector, text, at) if escaped else detector.confirm(text, at)
+                if not hit and (effort := effort - detector.ahead) < 0:
+                    raise PastLimit("it is packed with text that nearly looks like secrets")
                 if hit:
                     settled[order] = hit.end
                     if self.accepts(text, hit) and (not detector.vet or detector.vet(text, hit)):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from egressguard.detect.matcher import Matcher
 
-_SEVEN_DIGITS = r"\d(?:[ ().-]{0,3}\d){6}(?:\D|$)"
+_SEVEN_DIGITS = r"\d(?:[ ().-]{0,3}\d){6}(?:\D|$)|\d,\d{3},\d{3},\d{3},\d"
 # How far from such digits a trigger for numbers can start and end.
 _NUMBER_REACH = 128
 

@@ -1,0 +1,79 @@
+"""Judges a value that stands where a secret would: is it one, or a stand-in, a template or code?"""
+
+import re
+
+from egressguard.detect import looks
+
+_INDIRECT = re.compile(
+    rb"""(?x)
+      \$\{ | \{\{ | \{[a-z_]*\} | ^\$\( | ^%\( | ^\$[A-Za-z_]+\d?$     # a template or a variable
+    | ^<.*>$ | ^[<\[{(][\w .-]*[\]})]?$ | ^%\w+%$ | ^@[A-Z0-9_]+@?$
+    | ^(?:[a-z][a-z0-9+]*://|arn:|[A-Za-z]:\\|~/|\.\.?/|!(?i:ref|sub|vault|secret))  # where it is kept
+    | ^(?:ENC[\[(]|\$(?:2[aby]|argon2\w*|[156y]|pbkdf2\S*|scrypt|apr1)\$|(?:pbkdf2|sha\d+|md5)[_$:-])
+    | ^XXX                                                             # our own short mask
+    | ^[,:\]}][ ,\]}{]                                                 # what follows the end of a string
+    """
+)
+# A generated secret may happen to look like one of these.
+_LIKELY_INDIRECT = re.compile(rb"^[/#&*@]|%[sd]")
+# What people write where a password would go.
+_STAND_IN = re.compile(
+    rb"""(?xi)(?:
+      p(?:[a@4]|%40)[s$5]{2}(?:w[o0]?r?d|phrase)? | pwd? | s[e3]cr[e3]t | token | key | test(?:ing)?
+    | admin | root | user(?:name)? | guest | my(?:sql)? | your | the | some | new | old | foo | bar | baz
+    | abc | xyz | here | change | me | it | this | dummy | fake | sample | demo | default | wrong | bad
+    | invalid | db | dev | local | postgres(?:ql)? | redis | mongo | tiger | required | optional | string
+    | none | null | true | false | unset | hidden | value | proxy | 1(?:2(?:3(?:45?6?7?8?9?0?)?)?)? | 2
+    | [\W_]
+    )++"""
+)
+_NAME_OF_ONE = re.compile(rb"[A-Z]+(?:_[A-Z]+)+|(?i:[a-z_. ]*pass(?:word|wd|phrase)[a-z_ :.]*|\w*[._]pass)")
+_SEQUENCES = re.compile(rb"(?i)abcdef|123456|qwerty|a1b2c3|1a2b3c|deadbeef")
+_LETTER_BY_DIGIT = re.compile(rb"[A-Za-z]\d|\d[A-Za-z]")
+_LETTER, _DIGIT, _SIGN = re.compile(rb"[A-Za-z]"), re.compile(rb"\d"), re.compile(rb"[!@#$%^&*+?~]")
+
+
+def is_indirect(value: bytes) -> bool:
+    """Whether it only says where the secret is, or is a placeholder or a hash of it."""
+    if _INDIRECT.search(value) or looks.is_placeholder(value):
+        return True
+    return _LIKELY_INDIRECT.search(value) is not None and looks.word_share(value) > 0.5
+
+
+def is_opaque(value: bytes) -> bool:
+    return (
+        len(value) >= 16
+        and len(set(value)) >= 8
+        and b" " not in value
+        and value.isascii()
+        and looks.word_share(value) < 0.55
+        and not _SEQUENCES.search(value)
+    )
+
+
+def is_generated(value: bytes) -> bool:
+    if not is_opaque(value):
+        return False
+    if looks.is_random_mix(value) and (len(value) >= 24 or not value.isalpha()):
+        return True
+    return len(_LETTER_BY_DIGIT.findall(value)) >= 3
+
+
+def is_password_setting(value: bytes) -> bool:
+    """People choose passwords, so in a setting anything counts that is not plainly something else."""
+    return not _STAND_IN.fullmatch(value) and not _NAME_OF_ONE.fullmatch(value)
+
+
+def is_password_in_code(value: bytes, could_be_variable: bool) -> bool:
+    """In a program or a document most such values are labels, so it must look like a password."""
+    if len(value) < 8 or b" " in value or not value.isascii() or _STAND_IN.fullmatch(value):
+        return False
+    has_digit, has_sign = _DIGIT.search(value), _SIGN.search(value)
+    if not _LETTER.search(value) or not (has_digit or (has_sign and not could_be_variable)):
+        return False
+    spoken = looks.word_share(value)
+    if has_sign:
+        return bool(has_digit) or spoken < 0.4
+    if could_be_variable:
+        return spoken < 0.55 and value.isalnum()
+    return spoken < (0.4 if value.islower() or value.isupper() else 0.85)
