@@ -38,7 +38,7 @@ _ASSIGNMENT = rf"""(?xi)
     )
     (?: [bur]?(?P<quote>["'`]) (?P<quoted>(?:(?!(?P=quote))[^"\0-\x1f]){{6,512}}+) (?P=quote)
       # These signs end a value only where a query, a list or a tag goes on after them.
-      | (?P<bare>(?:[!\#-%(-+\--:=?-_a-~] | [&;,>](?![\w.-]+=|[ "<]|[^ -~]|$) | <(?![/a-z]+[ >/])){{6,512}}+)
+      | (?P<bare>(?:[!\#-%(-+\--:=?-_a-~] | [&;,>](?![\w.-]+(?:[ ]\w+){{0,3}}=|[ "<]|[^ -~]|$) | <(?![/a-z]+[ >/])){{6,512}}+)
     )"""
 _WORDS = re.compile(rf"{_WORD}|bearer|basic".encode())
 _NAME_REVERSED = re.compile(rb"[\w.-]*")
@@ -50,7 +50,7 @@ _SECRET_NAME = re.compile(
 )
 # Tokens that name a page or a request, keys that are meant to be seen, and values that are made up.
 _HARMLESS_NAME = re.compile(
-    rb"(?:page|pagination|next|prev|continuation|sync|resume|cursor|skip|idempotency|lock|task|[cx]srf|request"
+    rb"(?:page|pagination|next|prev|continuation|sync|resume|cursor|skip|idempotency|lock|task|[cx]srf[a-z]*|request"
     rb"|change|action|update|verification|zone|site|anon)_?(?:token|key)$|client_token$"
     rb"|(?:^|_)(?:public|publishable|example|sample|dummy|fake|mock|invalid|expected|hashed|encrypted)_"
 )
@@ -59,6 +59,8 @@ _LINE_START = re.compile(rb"(?:^|[\r\n])(?:\xef\xbb\xbf)?(?:export )?[A-Z0-9_]*\
 _IDENTIFIER = re.compile(rb"[A-Za-z_$][\w$]*(?:(?:\??\.|->|::)[A-Za-z_$][\w$]*)*[:!?]?")
 # An attribute, or a variable that is named for what it holds.
 _REFERENCE = re.compile(rb"^[\w$]{1,24}(?:\??\.|->|::)|(?i:token|key|secret|password|auth)s?\d{0,2}$")
+_NUMBER = re.compile(rb"0[xXbBoO][0-9A-Fa-f_]{1,18}[uUlLn]{0,3}|[\d_.]+(?:[eE][+-]?\d+)?[a-zA-Z]{0,3}\d{0,2}")
+_DECLARED = re.compile(rb"(?:[\w$)\]]\.|[,({]|\b(?:const|let|var) )[A-Z0-9_]*\Z")
 _CALL = re.compile(rb"^=|^[\w$.]+[(\[](?:.*[)\],])?$")
 _EXPRESSION = re.compile(rb"^[=!<>]|[()\[\]{},;]|&&|\|\||\?[?.]|^[\w.]+<[\w.|<>]+$")
 _URL = re.compile(rb"""://([^\s/:@"'`<>\\]{0,96}):([^\s/"'`<>\\]{4,200})@[\w\[]""")
@@ -144,7 +146,9 @@ def _is_setting(text: bytes, match: re.Match[bytes], value: bytes) -> bool:
         return False
     before = (text, max(0, match.start() - 48), match.start())
     if match["joint"] == b"=":
-        return match["word"].isupper() or _SETTING_START.search(*before) is not None
+        return (
+            not _DECLARED.search(*before) if match["word"].isupper() else bool(_SETTING_START.search(*before))
+        )
     # With spaces it may as well be a constant, whose value would be another name.
     return (
         match["word"].isupper()
@@ -155,22 +159,28 @@ def _is_setting(text: bytes, match: re.Match[bytes], value: bytes) -> bool:
 
 
 def _is_code(match: re.Match[bytes], value: bytes, is_setting: bool) -> bool:
-    """For a value without quotes."""
+    """For a value without quotes. Masking a piece of a program would break it, so doubt counts as code."""
     if is_setting:
         return _CALL.search(value) is not None
+    if _NUMBER.fullmatch(value):
+        return True
     if _IDENTIFIER.fullmatch(value):
-        return _REFERENCE.search(value) is not None
+        ends_like_code = match.string[match.end() : match.end() + 1] in (b",", b";") or value != match["bare"]
+        return _REFERENCE.search(value) is not None or (
+            ends_like_code and b" is" not in match["joint"] and not values.is_generated(value)
+        )
     stands_apart = len(value) >= 32 and match["joint"].endswith((b": ", b" is "))
     return (_CALL if stands_apart else _EXPRESSION).search(value) is not None
 
 
 def _is_password(match: re.Match[bytes], value: bytes, is_setting: bool) -> bool:
+    # After a space or a comma, most values are just the next word or the next item of a list.
+    if match["joint"].isspace() or match["joint"].rstrip().endswith(b","):
+        return match["word"] not in (b"pass", b"Pass") and values.is_generated(value)
     if values.is_generated(value):
         return True
     if is_setting:
         return values.is_password_setting(value)
-    if match["joint"].isspace() or match["joint"].rstrip().endswith(b","):
-        return False  # The next word, or the next item of a list.
     return values.is_password_in_code(value, not match["quote"] and _IDENTIFIER.fullmatch(value) is not None)
 
 
@@ -180,11 +190,8 @@ def _url_password(text: bytes, at: int) -> Hit | None:
         return None
     user, password = match.groups()
     is_short_word = password.isalpha() and password.islower() and len(password) < 8
-    if (
-        password == user
-        or is_short_word
-        or values.is_indirect(password)
-        or not values.is_password_setting(password)
-    ):
+    if user in (password, b"anonymous") or is_short_word:
+        return None
+    if values.is_indirect(password) or not values.is_password_setting(password):
         return None
     return Hit(CONNECTION_STRING, *match.span(2), password)

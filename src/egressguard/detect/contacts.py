@@ -18,7 +18,7 @@ _DOMAIN = re.compile(
     rb"(?:(?:[A-Za-z0-9-]|%b)++\.)+[A-Za-z][A-Za-z0-9-]{0,22}[A-Za-z0-9](?![\w@(])(?!:[\w~.-]*/)" % _LETTER
 )
 _URL_USER = re.compile(rb"://[^\s/@\"',;]*\Z|\b(?:ssh|scp|sftp|rsync) (?:-\S+ (?:\S+ )?)*\Z")
-_NOBODY = re.compile(rb"git@|.*no-?reply|.*@(?:openssh\.com|libssh\.org)$")
+_NOBODY = re.compile(rb"git@|.*no-?reply|.*@(?:openssh\.com|libssh\.org|.*\.gserviceaccount\.com)$")
 _PRIVATE_SUFFIXES = frozenset(("example", "test", "internal", "corp", "lan"))
 # Countries' and brands' domains that after an `@` are far more often a file's type or an attribute.
 _CODE_SUFFIXES = frozenset(("py", "md", "sh", "zip", "mov", "map", "data", "dot", "target", "next", "so"))

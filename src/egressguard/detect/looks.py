@@ -5,7 +5,7 @@ import string
 
 _PLACEHOLDER = re.compile(
     rb"EXAMPLE|[Ee]xample|MASKED|REDACTED|[Rr]edacted|(?i:placeholder|changeme|your[_-]?(?:api|key|token|secret)|^your[_-])"
-    rb"|x{6}|X{6}|\*{3}|\.{3}"
+    rb"|x{6}|X{6}|0{8}|\*{3}|\.{3}"
 )
 _CLASSES = bytes.maketrans(
     (string.ascii_lowercase + string.ascii_uppercase + string.digits).encode(),

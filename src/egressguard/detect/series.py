@@ -10,7 +10,7 @@ _FRAGMENT_BEFORE = re.compile(
     rb"(?:(?:\d|(?<![^\s=(,\[*/+:-]))\.|[0-9A-Fa-f]{4}-|\d[eE][+-]|\d_|\d\d:\d\d:)\Z"
 )
 # A spreadsheet or a data frame may write a whole number with `.0`.
-_FRAGMENT_AFTER = re.compile(rb"\.(?!00?(?![\d.]))\d|-[0-9A-Fa-f]{4}|_\d")
+_FRAGMENT_AFTER = re.compile(rb"\.(?!00?(?:[,;|\t\r\n\"}\]]|\Z))\d|-[0-9A-Fa-f]{4}|_\d")
 _OTHER_NAME = re.compile(
     rb"(?:(?<![A-Za-z])(?i:u?u?ids?|ts|ns|run|job|seq|inode|order|version)|Ids?|ID"
     rb"|(?i:time|stamp|nanos?|seed|hash|size|bytes|count|offset|nonce|serial|amount|total))[\"']?\s{0,2}[:=#]?\s{0,2}[\"']?\Z"
