@@ -71,6 +71,12 @@ def test_vim_saves_the_real_value(dotenv, key):
         assert not leaks(key, shell(dotenv.seen, "cat .env .env~").stdout)
 
 
+def test_a_link_that_sed_replaces_gets_the_real_value(dotenv, key):
+    shell(dotenv.seen, "mkdir app; ln -s ../.env app/.env; sed -i s/=0/=1/ app/.env")
+    assert (dotenv.real / "app/.env").read_text() == f"DEBUG=1\nTOKEN={key}\n"
+    assert not leaks(key, (dotenv.seen / "app/.env").read_text())
+
+
 def test_a_folder_that_is_replaced_by_its_copy_keeps_the_real_value(dotenv, key):
     shell(dotenv.seen, "mkdir a; mv .env a; cat a/.env; mv a b; cp -r b c; rm -r b; mv c b")
     assert key in (dotenv.real / "b/.env").read_text()

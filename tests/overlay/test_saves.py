@@ -7,6 +7,7 @@ from pathlib import Path
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from egressguard.overlay import syscalls
 from tests.support.mount import eventually, new_key, opened, shell
 
 
@@ -84,5 +85,43 @@ def test_no_sequence_of_saves_loses_a_value(overlay):
             save(path, text := layout % tuple(shown[index] for index in order), size)
             assert (real / path.name).read_bytes() == layout % tuple(keys[index] for index in order)
             assert path.read_bytes() == text
+
+    check()
+
+
+edits = st.tuples(
+    st.sampled_from(["write", "paste", "restore", "truncate", "punch"]),
+    st.integers(0, 120),
+    st.binary(min_size=1, max_size=9),
+)
+
+
+def test_any_edit_acts_on_the_file_as_it_is_shown(overlay):
+    @settings(max_examples=150)
+    @given(st.lists(edits, max_size=8))
+    def check(edits):
+        path = Path(tempfile.mkdtemp(dir=overlay.seen), "file")
+        real = overlay.real / path.parent.name / "file"
+        real.write_bytes(b"A=%s\n" % (key := new_key().encode()))
+        eventually(path.exists)
+        model = bytearray(original := path.read_bytes())
+        placeholder = original[2:-1]
+        with path.open("r+b", buffering=0) as file:
+            for kind, offset, data in edits:
+                data = {"paste": placeholder, "restore": original[offset:], "punch": bytes(len(data))}.get(
+                    kind, data
+                )
+                if kind == "truncate":
+                    file.truncate(offset)
+                    model = model[:offset].ljust(offset, b"\0")
+                elif kind == "punch":
+                    syscalls.fallocate(file.fileno(), 0x03, offset, len(data))
+                    model[offset : offset + len(data)] = data[: max(0, len(model) - offset)]
+                elif data:
+                    os.pwrite(file.fileno(), data, offset)
+                    model = model.ljust(offset, b"\0")
+                    model[offset : offset + len(data)] = data
+                assert path.read_bytes() == model
+                assert real.read_bytes() == model.replace(placeholder, key)
 
     check()

@@ -39,6 +39,11 @@ class FileSystem:
         self._gives_away = shared and os.geteuid() == 0
         self._open: set[Reader] = set()
 
+    def lookup(self, path: str) -> os.stat_result | None:
+        """A file exists only under its own spelling, since that is what the rules are matched against."""
+        status = self.folder.find(path)
+        return None if status is None or self.folder.is_misspelt(path) else status
+
     def open(self, target: Target, flags: int, pid: int) -> Reader:
         """May raise Pending, before anything has changed."""
         access = flags & os.O_ACCMODE
@@ -124,7 +129,10 @@ class FileSystem:
         replaced = self.folder.find(new)
         if replaced and flags & RENAME_NOREPLACE:
             raise failure(errno.EEXIST)
-        self._moves.check_rename(old, new, self.folder.stat(old), pid)
+        status = self.folder.stat(old)
+        if replaced and identity(replaced) != identity(status) and self.folder.is_misspelt(new):
+            raise failure(errno.EEXIST)
+        self._moves.check_rename(old, new, status, pid)
         moves = {old: new}
         if replaced and flags & RENAME_EXCHANGE:
             self._moves.check_rename(new, old, replaced, pid)

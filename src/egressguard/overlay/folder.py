@@ -77,6 +77,14 @@ class RealFolder:
                 return None
             raise
 
+    def is_misspelt(self, path: str) -> bool:
+        """Whether a file system that ignores case has found a file under a name that is not its own."""
+        folder, slash, name = path.rpartition("/")
+        twin = next((other for other in (name.lower(), name.upper()) if other != name), None)
+        if twin is None or (len(twin) == len(name) and not self.find(folder + slash + twin)):
+            return False
+        return name not in self.names(folder)
+
     def reach(self, target: Target, flags: int = os.O_PATH) -> tuple[Descriptor, os.stat_result]:
         """Open a known file. If the host has replaced it, ESTALE makes the kernel look it up again."""
         try:

@@ -42,6 +42,8 @@ class Moves:
     def remember(self, path: str, status: os.stat_result) -> None:
         """Before a file is replaced: its successor may hold the masks of values that it has."""
         target = Target(path)
+        if stat.S_ISLNK(status.st_mode):
+            self._inherit_through_link(path)
         is_small_file = stat.S_ISREG(status.st_mode) and status.st_size <= INLINE_BYTES
         if is_small_file and self._services.masks_apply(target):
             with suppress(PermissionError):  # What we cannot read, we have never masked.
@@ -59,6 +61,14 @@ class Moves:
                 self._restore(Target(old + below), secrets)
         for below, secrets in leaving.items():
             masker.keep(new + below, secrets)
+
+    def _inherit_through_link(self, path: str) -> None:
+        """`sed -i` reads through a symbolic link, and then puts its edited copy in the link's place."""
+        with self._folder.pin(path) as link:
+            destination = os.path.join(os.path.dirname(path), os.readlink("", dir_fd=link))
+        masker = self._services.masker
+        if secrets := masker.kept_from(os.path.normpath(destination)).get(""):
+            masker.keep(path, secrets)
 
     def _crosses_git(self, old: str, new: str) -> bool:
         return self._services.masks_apply(Target(old)) != self._services.masks_apply(Target(new))

@@ -191,7 +191,7 @@ class FileRequests:
             self._tree.invalidate(node)
             raise
         if before == node.version:
-            node.version = stamp(file.status)
+            node.version, node.is_settled = stamp(file.status), True
         elif self._tree.has_changed(node, file.status):
             self._tree.invalidate(node)
 

@@ -1,5 +1,6 @@
 """Tells which names have changed in the real folders that the kernel has cached."""
 
+import errno
 import os
 import struct
 from collections.abc import Iterator
@@ -48,10 +49,9 @@ class Inotify:
             return None
         try:
             watch = syscalls.inotify_add_watch(self.descriptor, proc_path(folder), _MASK)
-        except PermissionError:
-            return None
-        except OSError:
-            self._warn()
+        except OSError as error:
+            if error.errno == errno.ENOSPC:
+                self._warn()
             return None
         if watch not in self._watches and len(self._watches) >= self._limit:
             self.unwatch(watch)

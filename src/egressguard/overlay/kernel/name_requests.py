@@ -26,7 +26,8 @@ class NameRequests:
 
     def lookup(self, parent: Folder, body: memoryview, caller: Caller) -> bytes:
         name = os.fsdecode(body[:-1].tobytes())
-        status = self._real.find(parent.child_path(name))
+        find = self._real.find if name in parent.children else self._filesystem.lookup
+        status = find(parent.child_path(name))
         return self._tree.learn(parent, name, status)[1] if status else self._tree.absent(parent, name)
 
     def mkdir(self, parent: Folder, body: memoryview, caller: Caller) -> bytes:
