@@ -1,9 +1,8 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-from egressguard.detect.triggers import Triggers
-
 from egressguard.detect.recall import Recall
+from egressguard.detect.triggers import Triggers
 from tests.support import secrets
 
 

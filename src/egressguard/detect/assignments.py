@@ -20,12 +20,14 @@ _QUOTES = r"""[\\"'`]*"""
 _SIGNS = r"0-9!@#$%^&*+?~/"
 _TRIGGERS = (
     # Most values in code are short words. A secret soon has a digit or a sign, or is long.
-    rf"(?i)(?:{_WORD}){_SUFFIX}{_QUOTES}\]?{_GAP}(?:: ?[a-z]+ =|:=|=>|[=:>]|{chinese('是', '为', '：')}| is:? )"
+    rf"(?i)(?:{_WORD}){_SUFFIX}{_QUOTES}\]?{_GAP}"
+    rf"(?:: ?[a-z]+ =|:=|=>|[=:>]|{chinese('是', '为', '：')}| is:? )"
     rf"{_GAP}[bur]?{_QUOTES}(?:[a-z_.-]{{0,15}}(?:[{_SIGNS}][^\s\"'`]|[a-z][{_SIGNS}])|[a-z_.-]{{16}})",
     rf"(?i)(?:{_PASSWORD_WORD})\w*={_QUOTES}[^\s\"'`\\][^\n\"'`\\]{{5}}",
     rf"(?:{_PASSWORD_WORD.upper()})\w*{_GAP}={_GAP}{_QUOTES}[^\s\"'`\\]{{6}}",
     # `--password VALUE`, `Bearer VALUE`, `setenv("KEY", "VALUE")`, and a name and a value as two fields.
-    rf"(?i)(?:{_WORD}|bearer|basic)(?: +|{_QUOTES}[\"'], ?|{_QUOTES},?(?:\s|\\+[nr])+{_QUOTES}value{_QUOTES}[:=] ?)"
+    rf"(?i)(?:{_WORD}|bearer|basic)"
+    rf"(?: +|{_QUOTES}[\"'], ?|{_QUOTES},?(?:\s|\\+[nr])+{_QUOTES}value{_QUOTES}[:=] ?)"
     rf"{_QUOTES}[\w.{_SIGNS}-]{{12}}",
 )
 _ASSIGNMENT = rf"""(?xi)
@@ -38,7 +40,9 @@ _ASSIGNMENT = rf"""(?xi)
     )
     (?: [bur]?(?P<quote>["'`]) (?P<quoted>(?:(?!(?P=quote))[^"\0-\x1f]){{6,512}}+) (?P=quote)
       # These signs end a value only where a query, a list or a tag goes on after them.
-      | (?P<bare>(?:[!\#-%(-+\--:=?-_a-~] | [&;,>](?![\w.-]+(?:[ ]\w+){{0,3}}=|[ "<]|[^ -~]|$) | <(?![/a-z]+[ >/])){{6,512}}+)
+      | (?P<bare>(?:[!\#-%(-+\--:=?-_a-~]
+                  | [&;,>](?![\w.-]+(?:[ ]\w+){{0,3}}=|[ "<]|[^ -~]|$)
+                  | <(?![/a-z]+[ >/])){{6,512}}+)
     )"""
 _WORDS = re.compile(rf"{_WORD}|bearer|basic".encode())
 _NAME_REVERSED = re.compile(rb"[\w.-]*")

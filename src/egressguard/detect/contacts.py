@@ -17,7 +17,7 @@ _LOCAL_REVERSED = re.compile(rb"(?:[\w.+-]|[\x80-\xbf][\xc3-\xd3]|'(?=[A-Za-z]\b
 _DOMAIN = re.compile(
     rb"(?:(?:[A-Za-z0-9-]|%b)++\.)+[A-Za-z][A-Za-z0-9-]{0,22}[A-Za-z0-9](?![\w@(])(?!:[\w~.-]*/)" % _LETTER
 )
-_URL_USER = re.compile(rb"://[^\s/@\"',;]*\Z|\b(?:ssh|scp|sftp|rsync) (?:-\S+ (?:\S+ )?)*\Z")
+_URL_USER = re.compile(rb"://[^\s/\"',;?#]*\Z|\b(?:ssh|scp|sftp|rsync) (?:-\S+ (?:\S+ )?)*\Z")
 _NOBODY = re.compile(rb"git@|.*no-?reply|.*@(?:openssh\.com|libssh\.org|.*\.gserviceaccount\.com)$")
 _PRIVATE_SUFFIXES = frozenset(("example", "test", "internal", "corp", "lan"))
 # Countries' and brands' domains that after an `@` are far more often a file's type or an attribute.
@@ -55,7 +55,7 @@ _TRUNK_REGIONS = ("GB", "DE", "FR", "IL", "IN", "BR", "CN", "AU")
 
 def warm_up() -> None:
     _is_valid("+14155550123", None)
-    _is_domain("example.com")
+    _suffixes()("example.com")
 
 
 @cache

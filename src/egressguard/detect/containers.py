@@ -1,6 +1,6 @@
-"""Which reader opens which kind of container. Each is imported when it is first met."""
+"""Which reader opens which kind of container."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import IO
 
 from egressguard.detect import compression, gitpack, multipart, protobuf
@@ -10,21 +10,19 @@ from egressguard.detect.limits import Budget, Sealed, Unreadable
 
 def members(
     kind: str, file: IO[bytes], budget: Budget, new_spool: Callable[[], IO[bytes]], media_type: str
-) -> Iterator[Member]:
-    """`kind` is what `formats.identify` said."""
+) -> Generator[Member, None, None]:
+    """`kind` is what `formats.identify` said. The caller closes the spools."""
     match kind:
         case "zip" | "tar" | "ar" | "office":
             from egressguard.detect import archives
 
             yield from archives.READERS[kind](file, budget)
         case "git":
-            with new_spool() as spool:
-                yield from gitpack.pack_members(file, budget, spool)
+            yield from gitpack.pack_members(file, budget, new_spool())
         case "pdf":
             from egressguard.detect.pdf import pdf_members
 
-            with new_spool() as spool:
-                yield from pdf_members(file, budget, spool)
+            yield from pdf_members(file, budget, new_spool())
         case "multipart":
             yield from multipart.part_members(file, budget, media_type)
         case "protobuf":

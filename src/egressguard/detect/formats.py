@@ -36,7 +36,7 @@ class Member(Struct):
     """One part of a container. It must be read to its end before the next is asked for."""
 
     chunks: Iterable[bytes]
-    #: A function, where the name is costly or is known only once the member has been read.
+    #: A function, where the name is costly or is known only once the whole container has been read.
     name: str | Callable[[], str] = ""
     #: Where its bytes stand unchanged in the container, if they do.
     offset: int | None = None

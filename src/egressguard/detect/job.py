@@ -4,7 +4,8 @@ import io
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import IO
 
@@ -28,6 +29,10 @@ _CHUNKS_BEFORE_SPOOLING = 16
 _AUTHOR = re.compile(
     rb"^(?:author|committer|tagger|[A-Za-z-]+-[Bb]y:|Cc:) [^<>\n]*(<[^<>\n]+>)", re.MULTILINE
 )
+
+
+#: A member, its hits, and which of the job's problems are its own.
+type _Result = tuple[formats.Member, list[Hit], slice]
 
 
 class Layer(Struct, frozen=True):
@@ -102,15 +107,13 @@ class Job:
     def unpack(self, kind: str, file: IO[bytes], layer: Layer) -> list[Hit]:
         size = file.seek(0, io.SEEK_END)
         file.seek(0)
-        hits: list[Hit] = []
         # Two bytes are all that marks zlib.
         layer = replace(layer, guessed=True) if kind == "zlib" else layer
-        with self.noting(layer):
-            for member in containers.members(kind, file, self.budget, self.spool, layer.media_type):
-                self.budget.count_member()
-                hits += self._member(member, size, layer)
-                if self.stopped:
-                    return hits
+        with ExitStack() as spools:
+            members = containers.members(
+                kind, file, self.budget, lambda: spools.enter_context(self.spool()), layer.media_type
+            )
+            hits = [hit for result in self._read_members(members, layer) for hit in self._named(result, size)]
         if kind != "multipart" and not self.stopped:
             hits += self._between_members(file, size, layer, {hit.value for hit in hits})
         return hits
@@ -160,15 +163,24 @@ class Job:
                     yield from formats.read_chunks(spool)
                 return
 
-    def _member(self, member: formats.Member, size: int, layer: Layer) -> list[Hit]:
-        known = len(self.problems)
-        hits = self.inspect_chunks(member.chunks, layer.below(member.media_type))
-        if not hits and len(self.problems) == known:
-            return hits
+    def _read_members(self, members: Generator[formats.Member, None, None], layer: Layer) -> list[_Result]:
+        results = []
+        with self.noting(layer), closing(members):
+            for member in members:
+                self.budget.count_member()
+                known = len(self.problems)
+                hits = self.inspect_chunks(member.chunks, layer.below(member.media_type))
+                if hits or len(self.problems) > known:
+                    results.append((replace(member, chunks=()), hits, slice(known, len(self.problems))))
+                if self.stopped:
+                    break
+        return results
+
+    def _named(self, result: _Result, size: int) -> list[Hit]:
+        member, hits, problems = result
         name = member.name if isinstance(member.name, str) else member.name()
-        self.problems[known:] = [
-            f"{name}: {problem}" if name else problem for problem in self.problems[known:]
-        ]
+        if name:
+            self.problems[problems] = [f"{name}: {problem}" for problem in self.problems[problems]]
         hits = [replace(hit, inside="/".join(filter(None, (name, hit.inside)))) for hit in hits]
         if member.offset is not None:
             return [hit.shifted(member.offset) for hit in hits]
