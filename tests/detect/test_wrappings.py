@@ -203,3 +203,17 @@ def test_a_run_that_outlasts_several_windows(scanner, name):
     )
     (finding,) = streamed(scanner, WRAPPINGS[name](package), 70_001).findings
     assert (finding.type, finding.inside) == ("GITHUB_TOKEN", "z/.npmrc")
+
+
+@pytest.mark.parametrize(
+    ("prefix", "media_type"),
+    [
+        (b"", "application/x-protobuf"),
+        (b"x\x9c", ""),
+        (b"", "application/zip"),
+        (b"", "multipart/mixed; boundary=q"),
+    ],
+)
+def test_text_that_claims_to_be_something_else_is_still_read(scanner, prefix, media_type):
+    text = f" the number is {secrets.ssn()}".encode()
+    assert digests(scanner.scan(prefix + text, media_type=media_type)) == digests(scanner.scan(text))

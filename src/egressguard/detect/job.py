@@ -26,6 +26,8 @@ from egressguard.detect.limits import (
 from egressguard.model import Category
 
 _CHUNKS_BEFORE_SPOOLING = 16
+# What a format's own bytes are full of: authors, and tables of numbers.
+_OWN_DATA = {"git": ("EMAIL_ADDRESS",), "pdf": ("PHONE_NUMBER", "US_SSN")}
 _AUTHOR = re.compile(
     rb"^(?:author|committer|tagger|[A-Za-z-]+-[Bb]y:|Cc:) [^<>\n]*(<[^<>\n]+>)", re.MULTILINE
 )
@@ -114,9 +116,15 @@ class Job:
                 kind, file, self.budget, lambda: spools.enter_context(self.spool()), layer.media_type
             )
             hits = [hit for result in self._read_members(members, layer) for hit in self._named(result, size)]
-        if kind != "multipart" and not self.stopped:
-            hits += self._between_members(file, size, layer, {hit.value for hit in hits})
-        return hits
+        if kind == "multipart" or self.stopped:
+            return hits
+        # Names, comments and slack leave with the container too, and it may not be what it claims.
+        file.seek(0)
+        seen, own = {hit.value for hit in hits}, _OWN_DATA.get(kind, ())
+        raw = self.inspect_chunks(formats.read_chunks(file), Layer(layer.depth + 1, closed=True))
+        return hits + [
+            _sealed_in(hit, size) for hit in raw if hit.value not in seen and hit.label.type not in own
+        ]
 
     def open_run(self, text: bytes, run: runs.Run, layer: Layer) -> list[Hit]:
         if run.content is runs.Content.MEDIA or self.stopped:
@@ -184,18 +192,11 @@ class Job:
         hits = [replace(hit, inside="/".join(filter(None, (name, hit.inside)))) for hit in hits]
         if member.offset is not None:
             return [hit.shifted(member.offset) for hit in hits]
-        return [replace(hit, start=0, end=size, replaceable=False, encoded=True) for hit in hits]
+        return [_sealed_in(hit, size) for hit in hits]
 
-    def _between_members(self, file: IO[bytes], size: int, layer: Layer, seen: set[bytes]) -> Iterator[Hit]:
-        """Names, comments and slack leave with the container too."""
-        file.seek(0)
-        known = len(self.problems)
-        hits = self.inspect_chunks(formats.read_chunks(file), Layer(layer.depth + 1, closed=True))
-        del self.problems[known if not self.stopped else len(self.problems) :]
-        for hit in hits:
-            # A format's own tables and headers are full of numbers and of authors.
-            if hit.value not in seen and hit.label.category is not Category.PII:
-                yield replace(hit, start=0, end=size, replaceable=False, encoded=True)
+
+def _sealed_in(hit: Hit, size: int) -> Hit:
+    return replace(hit, start=0, end=size, replaceable=False, encoded=True)
 
 
 class _Noting:
