@@ -34,7 +34,7 @@ from tests.support import secrets
     ],
 )
 def test_the_finding_is_the_secret_alone_also_inside_json(found, template, kind):
-    secret = "q7Xk2Lw9Rz4Vb8Nm"[::-1]
+    secret = random.Random(4).randbytes(12).hex()
     assert found(template.format(secret)) == [(kind, secret)]
     assert found(json.dumps({"text": "see\n" + template.format(secret)})) == [(kind, secret)]
 

@@ -28,6 +28,8 @@ _LARGEST_DELTA = 32 * MB
 # Naming an object means reading trees. After this many bytes of them, objects go by their ids.
 _NAME_SEARCH = 512 * MB
 _DEEPEST_PATH = 64
+# Hundreds of versions of a lock file rightly expand far more than anything that is merely compressed.
+_DELTA_DISCOUNT = 4
 
 
 class _Object(Struct):
@@ -82,7 +84,7 @@ class _Pack:
         _varint(delta)
         size = _varint(delta)
         if base and base.size <= _LARGEST_DELTA:
-            self._budget.spend_shared(size)
+            self._budget.spend_shared(size // _DELTA_DISCOUNT)
             return self._whole(offset, base.kind, size, _apply(delta, self._content(base), size))
         inserted = _Object("delta", self._spool.seek(0, io.SEEK_END))
         self._listings.append(inserted)
