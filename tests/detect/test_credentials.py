@@ -51,7 +51,8 @@ def test_a_chosen_password_counts_in_a_setting(found, template, password):
 
 
 def test_a_passphrase_in_quotes(found):
-    assert found('KEY_PASSPHRASE="lamp river it\'s möbius"') == [("PASSWORD", "lamp river it's möbius")]
+    phrase = "lamp river it's möbius"
+    assert found(f'KEY_PASSPHRASE="{phrase}"') == [("PASSWORD", phrase)]
 
 
 @pytest.mark.parametrize(

@@ -127,6 +127,8 @@ def test_any_number_that_is_called_a_phone(found, template):
         "weights@inputs.data + a@b.to(device)",
         "Co-Authored-By: Bot <noreply@example.com>",
         "2024-03-15 10:22:31 +0100 from 192.168.100.200 took 1234567 ns",
+        "f 922 921 833\nf 815 21 1183\nf 35 99 342\nf 208 420 1207\nf 1455 1935 12\n",
+        'd="M20v2h-2.09c.05.33.09.66.09 1v1" t[1]=t[1]+3545052371',
         "last contact 2024-03-15",
         "+1234567890 +0.12345678901",
         "https://github.com/o/r/actions/runs/13812345678",

@@ -45,6 +45,15 @@ def test_a_finding_has_its_place_and_its_value_is_in_no_output(project):
     assert "src/app.py:3: GITHUB_TOKEN  call('<GITHUB_TOKEN>'," in egressguard("scan").stdout
 
 
+def test_the_context_does_not_show_the_value_where_it_is_repeated(project):
+    password = secrets.password()
+    write(project / ".env", f"DB_PASSWORD={password} # was {password} since March\n")
+    assert (
+        egressguard("scan").stdout
+        == f".env:1: PASSWORD  DB_PASSWORD=<PASSWORD> # was {'*' * 18} since March\n"
+    )
+
+
 def test_exit_codes(project):
     write(project / "clean.txt", "nothing here")
     clean = egressguard("scan", "clean.txt")

@@ -120,9 +120,9 @@ class _Assignments:
         before = text[max(0, match.start() - 56) : match.start()]
         spelled = _NAME_REVERSED.match(before[::-1])[0][::-1] + match["word"]  # type: ignore[index]
         name = _CAMEL_HUMP.sub(b"_", spelled).lower().replace(b"-", b"_").replace(b".", b"_")
-        if _HARMLESS_NAME.search(name):
-            return None
         line = before.rpartition(b"\n")[2] + match["word"]
+        if _HARMLESS_NAME.search(name) or line.endswith(b"page token"):
+            return None
         if values.is_opaque(value) and (vendor := self._vendor(line, value)):
             return vendor
         if match["suffix"].lower().endswith(b"id"):

@@ -30,14 +30,14 @@ _PHONE_WORDS = (
 )
 _PHONE_CONTEXT = re.compile(f"(?i){_PHONE_WORDS}".encode())
 _PHONE_BEFORE = re.compile(
-    rf"(?i)(?:{_PHONE_WORDS})(?:(?![\"'],)[^\d\n]){{0,24}}(?<![\w][-/])\n?\s*\Z".encode()
+    rf"(?i)(?:{_PHONE_WORDS})(?:(?![\"'],)[^\d\n]){{0,24}}(?<!\w[-/.])\n?\s*\Z".encode()
 )
 _PHONE_LABEL = r"[ -]\(?(?:office|fax|mobile|cell|home|work)\b"
 _PHONE_AFTER = re.compile(rf"(?i){_PHONE_LABEL}(?!:| ?[\w=])".encode())
 _PHONE_NUMBER = re.compile(
-    rb"(?<![A-Za-z0-9+])(?:(?:\(\+\d{1,3}\)|\+\d{1,3})[ .-]?)?(?:\(\d{1,5}\)[ .-]?)?"
+    rb"(?<![A-Za-z0-9+])(?!(?<=[\])])\+)(?:(?:\(\+\d{1,3}\)|\+\d{1,3})[ .-]?)?(?:\(\d{1,5}\)[ .-]?)?"
     rb"\d++(?:[ .-]\d++|[ -]?\(\d{1,4}\)[ -]?\d++){0,6}"
-    rb"(?P<extension> ?(?:x|ext\.? ?)\d{1,5})?(?![A-Za-z0-9])"
+    rb"(?P<extension> ?(?:x|ext\.? ?)\d{1,5})?(?![A-Za-z0-9]|:\d\d:)"
 )
 _LAST_DIGIT = re.compile(rb".*\d", re.DOTALL)
 _NOT_A_PHONE = re.compile(
@@ -45,8 +45,8 @@ _NOT_A_PHONE = re.compile(
     rb"|\d{1,3}(?:\.\d{1,3}){3}|\+?\d+\.\d+|1[5-9]\d{8}(?:\d{3})?|(?:19|20)\d\d-(?:19|20)\d\d"
 )
 _NORTH_AMERICAN = re.compile(rb"(?:(?:00)?1[ .-])?(?:\(\d{3}\) ?\d{3}[ .-]|\d{3}([ .-])\d{3}\1)\d{4}")
-# Five pairs are a French number, but more often bytes in hex.
-_WITH_TRUNK_PREFIX = re.compile(rb"(?!(?:\d\d[ -]){4})\(?0[1-9]\d{0,3}\)?(?:[ .-]\d{2,8}){1,4}")
+# Five pairs are a French number, but more often bytes in hex or a path in SVG.
+_WITH_TRUNK_PREFIX = re.compile(rb"(?!(?:\d\d[ .-]){4})\(?0[1-9]\d{0,3}\)?(?:[ .-]\d{2,8}){1,4}")
 _CHINESE_MOBILE = re.compile(rb"(?:(?:00)?86[ -]?)?1[3-9]\d([ -]?)\d{4}\1\d{4}")
 _CHINESE_TEXT = re.compile(rb"[\xe4-\xe9][\x80-\xbf]{2}|\\u[4-9][0-9a-fA-F]{3}")
 # Presidio's default regions, with China and Australia.
@@ -139,7 +139,8 @@ def _speaks_for_itself(text: bytes, start: int, number: bytes) -> bool:
         is_size = number.isdigit() and int(number) % 65536 == 0
         return not is_id and not is_size
     if _NORTH_AMERICAN.fullmatch(number):
-        return _is_valid(written.removeprefix("00"), "US")
+        in_matrix = series.is_in_matrix(text, start, start + len(number))
+        return not in_matrix and _is_valid(written.removeprefix("00"), "US")
     return (
         _WITH_TRUNK_PREFIX.fullmatch(number) is not None
         and 10 <= len(number.translate(None, b" .-()")) <= 12

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 _CONTEXT_BYTES = 48
+_LONGEST_REPEAT = 512
 _LINE_END = re.compile(rb"[\r\n]")
 _WIDE_CHARACTER = {b"\xff\xfe": b"%b\0", b"\xfe\xff": b"\0%b"}
 
@@ -147,10 +148,18 @@ def _context(file: IO[bytes], findings: Sequence[Finding], index: int) -> str:
         if other is not finding
     ):
         return ""
+    # Where the value is repeated it may be no finding, so it is looked for in a wider stretch.
+    reach = _CONTEXT_BYTES + min(finding.end - finding.start, _LONGEST_REPEAT)
     earliest = findings[index - 1].end if index else 0
-    latest = findings[index + 1].start if index + 1 < len(findings) else finding.end + _CONTEXT_BYTES
-    start = file.seek(max(earliest, finding.start - _CONTEXT_BYTES))
+    latest = findings[index + 1].start if index + 1 < len(findings) else finding.end + reach
+    start = file.seek(max(earliest, finding.start - reach))
     before = _LINE_END.split(file.read(finding.start - start))[-1]
+    value = file.read(reach - _CONTEXT_BYTES)
     file.seek(finding.end)
-    after = _LINE_END.split(file.read(min(_CONTEXT_BYTES, latest - finding.end)))[0]
+    after = _LINE_END.split(file.read(min(reach, latest - finding.end)))[0]
+    stars = b"*" * len(value)
+    before, after = (
+        before.replace(value, stars)[-_CONTEXT_BYTES:],
+        after.replace(value, stars)[:_CONTEXT_BYTES],
+    )
     return f"{before.decode(errors='ignore')}<{finding.type}>{after.decode(errors='ignore')}".strip()

@@ -85,6 +85,9 @@ def _card(text: bytes, at: int) -> Hit | None:
 def _card_among_peers(text: bytes, hit: Hit) -> bool:
     """One number in ten passes Luhn's check, so in a column of ids some always do."""
     written = text[hit.start : hit.end]
+    # In a TrueType outline, the flags of successive points are these very bytes.
+    if not written.translate(None, b"234567") and b"\0" in text:
+        return False
     in_thousands = _THOUSANDS.match(written)
     if not (written.isdigit() or in_thousands) or series.is_announced(text, hit.start, _CARD_CONTEXT):
         return True
@@ -120,7 +123,9 @@ def _ssn(text: bytes, at: int) -> Hit | None:
         return None
     start, end = match.span()
     if not series.is_announced(text, start, _SSN_CONTEXT) and (
-        match[1] not in (b"-", b" ") or series.goes_on(text, start, end, match[1], 1)
+        match[1] not in (b"-", b" ")
+        or series.goes_on(text, start, end, match[1], 1)
+        or series.is_in_matrix(text, start, end)
     ):
         return None
     if presidio.recognizer(SSN.type).invalidate_result(match[0].decode()):

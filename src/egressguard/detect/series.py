@@ -16,6 +16,7 @@ _OTHER_NAME = re.compile(
     rb"|(?i:time|stamp|nanos?|seed|hash|size|bytes|count|offset|nonce|serial|amount|total))[\"']?\s{0,2}[:=#]?\s{0,2}[\"']?\Z"
 )
 _NUMERIC = b"0123456789.,;|\t\r\n -"
+_SHAPES = bytes.maketrans(b"123456789", b"000000000")
 _DELIMITERS = (b",", b";", b"\t", b"|")
 _QUOTED = re.compile(rb'"[^"]*"')
 _LINE_END = re.compile(rb"\r\n?|\n|\\+n")
@@ -48,6 +49,17 @@ def goes_on(text: bytes, start: int, end: int, gap: bytes, digits: int) -> bool:
     return (before.endswith(gap) and before[: -len(gap)].isdigit() and len(before) == len(gap) + digits) or (
         after.startswith(gap) and after[len(gap) :].isdigit() and len(after) == len(gap) + digits
     )
+
+
+def is_in_matrix(text: bytes, start: int, end: int) -> bool:
+    """Whether numbers with spaces between them only happen to have the shape of one value.
+
+    In a column of such values, the others have that shape too.
+    """
+    if not text[start:end].replace(b" ", b"").isdigit():
+        return False
+    shapes = (text[max(0, start - 48) : end + 48]).translate(_SHAPES)
+    return shapes.replace(text[start:end].translate(_SHAPES), b"").count(b"0 0") > 4
 
 
 def peers(text: bytes, hit: Hit, first_digit: bytes) -> list[bytes]:

@@ -30,10 +30,10 @@ _STAND_IN = re.compile(
 _NAME_OF_ONE = re.compile(
     rb"[A-Z]+(?:_[A-Z]+)+|(?i:[a-z_. -]*pass(?:word|wd|phrase)[a-z_ :.-]*|[a-z_.]*pass)"
 )
-# The examples of RFC 5849 and RFC 6749, which OAuth libraries quote in their own documentation.
-_FROM_RFCS = re.compile(
+# The examples of RFC 5849 and RFC 6749, which OAuth libraries quote, and the key of Azure's emulator.
+_PUBLISHED = re.compile(
     rb"hh5s93j4hdidpola|hdhd0244k9j7ao03|nnch734d00sl2jdk|pfkkdhi9sl3r4s00|kkk9d7dh3k39sjv7|ad180jjd733klru7"
-    rb"|2YotnFZFEjr1zCsicMWpAA|tGzv3JOkF0XG5Qx2TlKWIA|czZCaGRSa3F0Mzp"
+    rb"|2YotnFZFEjr1zCsicMWpAA|tGzv3JOkF0XG5Qx2TlKWIA|czZCaGRSa3F0Mzp|Eby8vdM02xNOcqFlqUwJ"
 )
 _SEQUENCES = re.compile(rb"(?i)abcdef|123456|qwerty|a1b2c3|1a2b3c|deadbeef")
 _LETTER_BY_DIGIT = re.compile(rb"[A-Za-z]\d|\d[A-Za-z]")
@@ -42,7 +42,7 @@ _LETTER, _DIGIT, _SIGN = re.compile(rb"[A-Za-z]"), re.compile(rb"\d"), re.compil
 
 def is_indirect(value: bytes) -> bool:
     """Whether it only says where the secret is, or is a placeholder or a hash of it."""
-    if _INDIRECT.search(value) or _FROM_RFCS.match(value) or looks.is_placeholder(value):
+    if _INDIRECT.search(value) or _PUBLISHED.match(value) or looks.is_placeholder(value):
         return True
     return _LIKELY_INDIRECT.search(value) is not None and looks.word_share(value) > 0.5
 
