@@ -97,7 +97,7 @@ def _card_among_peers(text: bytes, hit: Hit) -> bool:
         return bool(headed)
     peers = series.peers(text, hit, hit.value[:1])
     # Where another column holds cards, those are among the peers.
-    return len(peers) < 3 or sum(map(_luhn, peers)) >= len(peers) * (0.5 if headed is None else 0.9)
+    return len(peers) < 3 or sum(map(_luhn, peers)) >= len(peers) * (0.6 if headed is None else 0.9)
 
 
 def _iban(text: bytes, at: int) -> Hit | None:

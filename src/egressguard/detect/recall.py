@@ -42,7 +42,9 @@ class Recall[T]:
 
 def pieces(text: bytes) -> Iterator[tuple[int, bytes]]:
     """The text in pieces, with their offsets, cut where a longer version of it will be cut too."""
-    border = OBJECT_BORDER if OBJECT_BORDER in text else _SPACED_BORDER
+    border = OBJECT_BORDER
+    if text.find(b'": ', 0, 64) >= 0 or (text.find(b'":', 0, 64) < 0 and border not in text):
+        border = _SPACED_BORDER
     start = 0
     while (found := text.find(border, start + _SMALLEST_PIECE)) >= 0:
         end = found + len(border) - 2
