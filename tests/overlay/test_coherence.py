@@ -81,6 +81,14 @@ def test_a_program_keeps_its_folder_when_the_host_moves_it(overlay):
     assert (overlay.real / "new/made").is_dir()
 
 
+def test_a_hard_link_outlives_the_folder_of_its_twin(overlay, tmp_path):
+    shell(overlay.seen, "mkdir a; echo kept > a/file; ln a/file twin")
+    with opened(overlay.seen / "a", os.O_RDONLY):
+        (overlay.real / "a").rename(tmp_path / "outside")
+        eventually(lambda: not (overlay.seen / "a").exists())
+        assert (overlay.seen / "twin").read_text() == "kept\n"
+
+
 def test_nothing_is_stale_after_the_watcher_overflows(overlay):
     shell(overlay.seen, "mkdir a b; echo first > a/file; touch x y")
     state(overlay.seen)

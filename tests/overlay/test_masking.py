@@ -136,6 +136,11 @@ def test_a_masked_file_cannot_enter_a_git_folder(dotenv):
     shell(dotenv.seen, "mkdir .git a b; mv .env a; echo x > plain; mv plain .git")
     for attempt in ("mv a/.env .git/x", "mv a .git/a", "mv a b/.git", "ln a/.env .git/x"):
         assert shell(dotenv.seen, attempt, check=False).returncode, attempt
+    with (
+        opened(dotenv.seen / "a/.env", os.O_WRONLY | os.O_TRUNC),
+        pytest.raises(OSError, match="cross-device"),
+    ):
+        os.rename(dotenv.seen / "a/.env", dotenv.seen / ".git/x")  # Its handle could still restore the value.
     assert os.listdir(dotenv.real / ".git") == ["plain"]
 
 
@@ -192,6 +197,15 @@ def test_git_is_refused_a_masked_file_until_the_person_commits_it(dotenv, key):
     git(dotenv.real, "add", ".")
     git(dotenv.real, "commit", "-m", "Add it knowingly")
     assert git(dotenv.seen, "hash-object", ".env").stdout == git(dotenv.real, "hash-object", ".env").stdout
+
+
+def test_outside_a_repository_git_may_read_only_its_own_settings(dotenv, key):
+    (dotenv.real / ".gitconfig").write_text(f"[github]\ntoken = {key}\n")
+    eventually((dotenv.seen / ".gitconfig").exists)
+    shown = git(dotenv.seen, "config", "--file", ".gitconfig", "github.token").stdout.strip()
+    assert len(shown) == len(key)
+    assert not leaks(key, shown)
+    assert "Permission denied" in git(dotenv.seen, "hash-object", ".env", check=False).stderr
 
 
 @pytest.mark.parametrize("size", [2_000_000, WHOLE_BYTES + 1_000_000])

@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import itertools
 import mmap
 import os
 import threading
@@ -160,7 +161,9 @@ def test_the_server_never_follows_a_folder_that_became_a_link(guarded):
         swapper = threading.Thread(target=swap)
         swapper.start()
         try:
-            for _ in range(1000):
+            for attempt in itertools.count():
+                if attempt > 1000 and len(seen) > 1:
+                    break
                 try:
                     with open("id", opener=lambda name, flags: os.open(name, flags, dir_fd=box)) as file:
                         seen.add(file.read())
@@ -169,7 +172,6 @@ def test_the_server_never_follows_a_folder_that_became_a_link(guarded):
         finally:
             done.set()
             swapper.join()
-    assert len(seen) > 1
     assert seen <= {"open", errno.ESTALE, errno.ENOENT}
 
 

@@ -14,7 +14,7 @@ _HASHES = {40: "sha1", 64: "sha256"}  # By the length of an object's name.
 
 def committed_values(folder: RealFolder, path: str, content: bytes, values: Collection[bytes]) -> set[bytes]:
     """`content` is the whole file. In any doubt the answer is "none"."""
-    if not in_repository(folder, path):
+    if not _in_repository(folder, path):
         return set()
     parent, name = folder.parent(path)
     with parent:
@@ -32,13 +32,20 @@ def committed_values(folder: RealFolder, path: str, content: bytes, values: Coll
     return held if held and not _borrows_objects(common_folder / "objects") else set()
 
 
-def in_repository(folder: RealFolder, path: str) -> bool:
+def is_git_setting(folder: RealFolder, path: str) -> bool:
+    """Whether git reads this file to configure itself, as in a home folder, and not to store it."""
+    place = Path(folder.location, path)
+    is_named_so = place.name.startswith((".git", ".netrc")) or place.parent.name == "git"
+    return is_named_so and not _in_repository(folder, path)
+
+
+def _in_repository(folder: RealFolder, path: str) -> bool:
     return any(os.path.lexists(above / ".git") for above in Path(folder.location, path).parents)
 
 
 def _committed_blob(repository: Path, tree: str, path: bytes, content: bytes) -> bytes:
     """The blob at that path, or the content itself if it is committed under any name."""
-    if len(tree) not in _HASHES:
+    if len(tree) not in _HASHES or not tree.isalnum():
         return b""
     listing = _listing(repository, tree)
     if _object_name(content, tree) + b"\t" in listing:

@@ -39,10 +39,14 @@ class FileSystem:
         self._gives_away = shared and os.geteuid() == 0
         self._open: set[Reader] = set()
 
-    def lookup(self, path: str) -> os.stat_result | None:
+    def lookup(self, parent: Target, name: str, *, is_listed: bool = False) -> os.stat_result | None:
         """A file exists only under its own spelling, since that is what the rules are matched against."""
-        status = self.folder.find(path)
-        return None if status is None or self.folder.is_misspelt(path) else status
+        with self.folder.reach(parent)[0] as folder:
+            try:
+                status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+            except FileNotFoundError:
+                return None
+        return status if is_listed or not self.folder.is_misspelt(os.path.join(parent.path, name)) else None
 
     def open(self, target: Target, flags: int, pid: int) -> Reader:
         """May raise Pending, before anything has changed."""

@@ -78,6 +78,9 @@ class Inspector:
             del self._idle[next(iter(self._idle))]
         self._idle[content.inode] = content
 
+    def is_open(self, inode: int) -> bool:
+        return inode in self._in_use
+
     def is_being_written(self, inode: int) -> bool:
         return inode in self._in_use and self._in_use[inode].writers > 0
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from egressguard.model import Operation
 from egressguard.overlay import search
 from egressguard.overlay.content import Content, Found
-from egressguard.overlay.folder import Target, failure, write_all
+from egressguard.overlay.folder import Target, failure, identity, write_all
 from egressguard.overlay.inspector import INLINE_BYTES
 from egressguard.overlay.services import Services
 from egressguard.store.vault import Secret
@@ -91,7 +91,8 @@ class Moves:
                 f"{old} holds a secret that is withheld, and nothing in .git is masked",
                 "Move it somewhere else, or from outside the guard.",
             )
-        if self._folder.stat(old).st_nlink > 1:
+        status = self._folder.stat(old)
+        if status.st_nlink > 1 or self._services.inspector.is_open(identity(status)):
             raise failure(errno.EXDEV)
 
     def _withholds(self, target: Target) -> bool:

@@ -4,7 +4,7 @@ import os
 
 from egressguard.model import CLEAN, Inspection, Operation
 from egressguard.overlay import search
-from egressguard.overlay.committed import in_repository
+from egressguard.overlay.committed import is_git_setting
 from egressguard.overlay.content import NOTHING
 from egressguard.overlay.folder import Target, settled_stamp, stamp
 from egressguard.overlay.gate import is_git
@@ -100,7 +100,7 @@ class Reader:
         """Ask whether this caller may read a file with such content."""
         gate, path = self._services.gate, self.target.path
         action = gate.action(Operation.READ, path, content=inspection)
-        if is_git(pid) and gate.decide(action).rewrites and in_repository(self._services.folder, path):
+        if is_git(pid) and gate.decide(action).rewrites and not is_git_setting(self._services.folder, path):
             gate.refuse(
                 action,
                 pid,

@@ -104,10 +104,10 @@ class Writer(Reader):
     def moved(self, target: Target) -> None:
         super().moved(target)
         self._granted.clear()
+        self._drop_earlier_content()  # Under its new name the file may not be ours to rewrite.
 
     def close(self) -> None:
-        if self._earlier:
-            self._earlier.close()
+        self._drop_earlier_content()
         self._content.writers -= 1
         super().close()
 
@@ -213,6 +213,11 @@ class Writer(Reader):
         with open(self.descriptor, "rb", buffering=0, closefd=False) as file:
             file.seek(0)
             shutil.copyfileobj(file, self._earlier)
+
+    def _drop_earlier_content(self) -> None:
+        if self._earlier:
+            self._earlier.close()
+            self._earlier = None
 
     def _put_earlier_content_back(self) -> None:
         if self._earlier is None:

@@ -7,7 +7,7 @@ import sys
 from bisect import bisect_right
 
 from egressguard.overlay.filesystem import RENAME_EXCHANGE, Caller, FileSystem
-from egressguard.overlay.folder import Descriptor, failure
+from egressguard.overlay.folder import failure
 from egressguard.overlay.kernel import protocol as p
 from egressguard.overlay.kernel.nodes import Folder, Node
 from egressguard.overlay.kernel.tree import Tree
@@ -26,8 +26,7 @@ class NameRequests:
 
     def lookup(self, parent: Folder, body: memoryview, caller: Caller) -> bytes:
         name = os.fsdecode(body[:-1].tobytes())
-        find = self._real.find if name in parent.children else self._filesystem.lookup
-        status = find(parent.child_path(name))
+        status = self._filesystem.lookup(parent.as_parent(), name, is_listed=name in parent.children)
         return self._tree.learn(parent, name, status)[1] if status else self._tree.absent(parent, name)
 
     def mkdir(self, parent: Folder, body: memoryview, caller: Caller) -> bytes:
@@ -68,7 +67,7 @@ class NameRequests:
         """With no OPENDIR there is no handle, so an offset is a hash of a name: it outlasts any change."""
         _, offset, room, _, _ = p.TRANSFER_IN.unpack_from(body)
         records = []
-        with Descriptor(self._real.open(folder.child_path(""), os.O_RDONLY | os.O_DIRECTORY)) as real:
+        with self._real.reach(folder.as_parent(), os.O_RDONLY | os.O_DIRECTORY)[0] as real:
             names = self._listing(folder, real, offset)
             for index in range(bisect_right(names, offset, key=_offset_of), len(names)):
                 encoded = os.fsencode(names[index])

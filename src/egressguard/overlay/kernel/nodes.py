@@ -79,6 +79,10 @@ class Folder(Node, eq=False, gc=False):
             raise failure(errno.ESTALE)
         return self.prefix + name
 
+    def as_parent(self) -> Target:
+        """What is cached of its names must come from this very folder, not from one that took its place."""
+        return Target(self.child_path("").removesuffix("/"), (), self.inode)
+
     def add_name(self, parent: "Folder", name: str) -> None:
         super().add_name(parent, name)
         for folder in self.subtree():

@@ -34,6 +34,8 @@ class Tree:
 
     def learn(self, parent: Folder, name: str, status: os.stat_result) -> tuple[Node, bytes]:
         """The node for a name that was just looked at, and the answer that tells the kernel of it."""
+        if (node := parent.children.get(name)) and node.other_names:
+            self._shed_dead_names(node)  # It is reached by its first name, whose folder may have moved.
         node = parent.children.get(name)
         if node is not None and self.is_current(node, status):
             self.observe(node, status)
@@ -138,13 +140,17 @@ class Tree:
 
     def _still_exists(self, node: Node) -> bool:
         """Tells another name for a known file from a new file that got the number of a deleted one."""
+        self._shed_dead_names(node)
+        return node.parent is not None or bool(node.files) or node.pinned is not None
+
+    def _shed_dead_names(self, node: Node) -> None:
+        """Until its first name leads to it."""
         for parent, name in node.names():
-            status = self._real.find(parent.prefix + name)
+            status = self._real.find(parent.prefix + name) if parent.is_reachable else None
             if status is not None and self.is_current(node, status):
-                return True
+                return
             node.drop_name(parent, name)
             self._channel.invalidate(0, parent.id, name)
-        return bool(node.files) or node.pinned is not None
 
     def _learn_folder(self, parent: Folder, name: str) -> tuple[Node, os.stat_result]:
         with self._real.pin(parent.prefix + name) as descriptor:
