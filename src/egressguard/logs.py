@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from functools import cache
@@ -13,10 +14,15 @@ _stream: TextIO | None = None
 
 
 def configure(stream: TextIO, scrub: Callable[[str], str]) -> None:
-    """Send our lines, and the warnings of libraries that use `logging`, to `stream`."""
+    """Send our lines to `stream`, with libraries' warnings and the exceptions that nothing catches."""
     global _stream
     _stream = stream
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryHandler(scrub)], force=True)
+    logging.captureWarnings(True)
+    # Python's own hooks print the exception's text, and the object that raised it.
+    sys.excepthook = lambda _kind, error, _frames: _uncaught(error)
+    sys.unraisablehook = lambda details: _uncaught(details.exc_value)
+    threading.excepthook = lambda details: _uncaught(details.exc_value)
 
 
 def info(event: str, **fields: object) -> None:
@@ -41,6 +47,11 @@ def describe(error: BaseException) -> str:
         return describe(error.__context__)
     frames = traceback.extract_tb(error.__traceback__)
     return f"{text} at {Path(frames[-1].filename).name}:{frames[-1].lineno}" if frames else text
+
+
+def _uncaught(error: BaseException | None) -> None:
+    if error and not isinstance(error, SystemExit):
+        failure("uncaught_error", error)
 
 
 def _write(level: str, event: str, /, **fields: object) -> None:

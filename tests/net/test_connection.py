@@ -1,9 +1,11 @@
 import socket
+import ssl
 import time
 
 import pytest
 import requests
 
+from tests.support import secrets
 from tests.support.origin import Origin
 from tests.support.proxy import Proxy, eventually, read_response, read_to_end, write_policy
 
@@ -74,3 +76,16 @@ def test_connections_leave_no_descriptor_behind(tmp_path, origin):
             churn()
         eventually(lambda: proxy.descriptors() <= before)
         assert "error" not in proxy.log
+
+
+def test_a_server_name_that_python_cannot_decode_stays_out_of_the_log(tmp_path, origin):
+    key, outgoing = secrets.github_token(), ssl.MemoryBIO()
+    session = ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname=f"uu.{key}")
+    with pytest.raises(ssl.SSLWantReadError):
+        session.do_handshake()
+    with Proxy(write_policy(tmp_path, allowed_domains=[origin.authority])) as proxy:
+        with proxy.connect(origin.authority) as sock:
+            sock.sendall(outgoing.read().replace(b"uu.ghp", "ü.ghp".encode()))
+            read_to_end(sock)
+        assert proxy.logged("uncaught_error")
+        assert key not in proxy.log

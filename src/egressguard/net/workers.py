@@ -85,6 +85,9 @@ def _work(worker: Worker, sockets: Sequence[socket.socket], on_ready: Callable[[
     except GuardError as error:
         print(f"egressguard: {error}", file=sys.stderr)
         sys.exit(2)
+    except Exception as error:  # multiprocessing would print its text.
+        logs.failure("worker_failed", error)
+        sys.exit(1)
 
 
 def _end_with_supervisor() -> None:
