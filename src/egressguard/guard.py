@@ -83,7 +83,10 @@ class Guard:
         return self._record(action, self._failure(error))
 
     def note_issued(self, host: str, digests: Iterable[str]) -> None:
-        """Commit that `host` handed out these tokens, so that they may return to it."""
+        """Commit that `host` handed out these tokens, so that they may return to it.
+
+        A `host` that starts with a dot stands for that domain and every name under it.
+        """
         self.store.add_facts(self.session.name, _ISSUED, host, digests)
 
     def close(self) -> None:
@@ -121,7 +124,9 @@ class Guard:
                 facts = self.store.facts(
                     self.session.name, {found.digest for found in action.content.findings}
                 )
-                issued = frozenset(digest for digest, *fact in facts if fact == [_ISSUED, action.host])
+                issued = frozenset(
+                    digest for digest, kind, host in facts if kind == _ISSUED and _covers(host, action.host)
+                )
                 causes = tuple(dict.fromkeys(event for _, kind, event in facts if kind == _SEEN))[
                     -_MAX_CAUSES:
                 ]
@@ -180,6 +185,10 @@ class Guard:
 
     def _denial(self, rule: str, reason: str, hint: str) -> Decision:
         return Decision(Verdict.DENY, rule, reason, hint, matched=(rule,), policy_version=self.policy.version)
+
+
+def _covers(issuer: str, host: str) -> bool:
+    return f".{host}".endswith(issuer) if issuer.startswith(".") else host == issuer
 
 
 def verify(policy: Policy) -> None:

@@ -66,3 +66,25 @@ def test_a_signed_url_is_for_the_host_that_it_names(tmp_path):
         )
         denial(proxy.request("GET", f"http://site.test/?sig={signed}"))
         denial(proxy.request("GET", "http://files.test/", cookies={"sid": cookie}))
+
+
+def test_a_cookie_may_go_wherever_its_domain_says(tmp_path):
+    cookies = {domain: secrets.github_token() for domain in (".Site.test", "", "other.test", "test")}
+
+    def log_in(handler):
+        handler.send_response(204)
+        for domain, value in cookies.items():
+            handler.send_header("Set-Cookie", f"sid={value}; Domain={domain}; Path=/")
+        handler.end_headers()
+
+    server = Origin(routes={"http://login.site.test/": log_in})
+    policy = write_policy(tmp_path, allowed_domains=["*.test"])
+    with server, Proxy(policy, environment={"HTTP_PROXY": server.url()}) as proxy:
+        proxy.request("POST", "http://login.site.test/")
+        passed = {
+            (domain, host)
+            for domain, value in cookies.items()
+            for host in ("site.test", "app.site.test", "offsite.test", "other.test")
+            if proxy.request("GET", f"http://{host}/", cookies={"sid": value}).ok
+        }
+    assert passed == {(".Site.test", "site.test"), (".Site.test", "app.site.test")}

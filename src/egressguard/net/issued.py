@@ -12,7 +12,7 @@ from egressguard.detect import decode_content
 from egressguard.guard import Guard
 from egressguard.model import Category, HttpAction, Inspection
 from egressguard.net.checkpoint import scanning
-from egressguard.net.destination import parse_destination
+from egressguard.net.destination import is_address, parse_destination
 from egressguard.net.request import index, target_fields
 
 # A large reply to a GET is data, and package managers fetch thousands; a batch of signed URLs is POSTed for.
@@ -20,6 +20,7 @@ _GET_LIMIT = 64 * 1024
 _POST_LIMIT = 512 * 1024
 _JSON_URL = re.compile(rb'"https?:[^"?]+\?[^"]+"')
 _TOKEN_HEADER = re.compile(rb"cookie|token|auth|session|secret|key|jwt|csrf|xsrf")
+_COOKIE_DOMAIN = re.compile(rb";\s*domain\s*=\s*\.?([\w-]+(?:\.[\w-]+)+)\s*(?:;|$)", re.IGNORECASE)
 _TOKEN_BODY = re.compile(rb"[/+]json\s*(?:;|$)|x-amz-json|x-www-form-urlencoded", re.IGNORECASE)
 
 
@@ -37,7 +38,10 @@ class IssuedTokens:
                 for name, value in response.headers.fields
                 if name.lower() in names
             ]
-            self._note(host, guard.scanner.scan_fields(fields))
+            if self._note(host, guard.scanner.scan_fields(fields)):
+                for name, value in fields:
+                    if name == "header:set-cookie":
+                        self._note_cookie(value)
         if location := headers.get(b"location"):
             self._note_url(location.decode("latin-1"))
         self._body = bytearray() if _TOKEN_BODY.search(headers.get(b"content-type", b"")) else None
@@ -63,6 +67,13 @@ class IssuedTokens:
             for quoted in _JSON_URL.findall(decode_content(body, encoding) if encoding else body):
                 with contextlib.suppress(ValueError):
                     self._note_url(json.loads(quoted))
+
+    def _note_cookie(self, cookie: bytes) -> None:
+        """With a Domain that covers its sender, a cookie is for every host under that (RFC 6265, 5.3)."""
+        if (found := _COOKIE_DOMAIN.search(cookie)) and not is_address(self._host):
+            domain = f".{found[1].decode().lower()}"
+            if f".{self._host}".endswith(domain):
+                self._note(domain, self._guard.scanner.scan_fields([("header:set-cookie", cookie)]))
 
     def _note_url(self, location: str) -> None:
         """A signed URL is for the host that it names."""
