@@ -172,3 +172,30 @@ def test_a_session_carries_on_after_a_denial(proxy, plain_origin):
         ):
             sock.sendall(f"{method} {plain_origin.url(f'/?n={query}')} HTTP/1.1\r\n\r\n".encode())
             assert read_response(sock, method).status == status
+
+
+def test_a_server_that_accepts_early_still_gets_the_whole_upload(proxy):
+    body, arrived = b"plain words\n" * 2_000_000, []
+
+    def serve(sock):
+        with sock.makefile("rb") as file:
+            while file.readline().strip():
+                pass
+            sock.sendall(b"HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n")
+            arrived.append(len(file.read(len(body))))
+
+    with TcpServer(serve) as server:
+        assert proxy.request("PUT", f"http://{server.authority}/", data=body).status_code == 202
+        assert eventually(lambda: arrived) == [len(body)]
+
+
+@pytest.mark.parametrize("media_type", ["application/connect+proto", "application/grpc-web+proto"])
+def test_compressed_messages_in_a_plain_body_are_read(proxy, origin, media_type):
+    def post(text):
+        message = gzip.compress(b"\n%c%s" % (len(text), text.encode()))
+        body = b"\1" + len(message).to_bytes(4) + message
+        return proxy.request("POST", origin.url(), data=body, headers={"Content-Type": media_type})
+
+    denial(post("a" * 60 + " " + secrets.github_token()))
+    assert not origin.requests
+    assert post("plain words").text == "ok"

@@ -1,4 +1,6 @@
 import json
+import socket
+import time
 
 import pytest
 
@@ -144,3 +146,59 @@ def test_each_way_of_ending_a_response_leaves_the_connection_usable(
 def test_a_broken_reply_is_a_502(proxy, reply):
     with canned(reply) as server:
         assert proxy.request("GET", f"http://{server.authority}/").status_code == 502
+
+
+@pytest.mark.parametrize(
+    ("sent", "passed_on"),
+    [
+        ("304 Same|Transfer-Encoding: chunked||", "304 Same||"),
+        ("204 None|Transfer-Encoding: chunked||", "204 None||"),
+        ("200 OK|Content-Length: 2|Content-Length: 2||ok", "200 OK|Content-Length: 2||ok"),
+        ("200 OK|A: 1| 2|Content-Length: 2||ok", "200 OK|A: 1 2|Content-Length: 2||ok"),
+        ("200 OK|Transfer-Encoding: identity|Content-Length: 2||ok", "200 OK|Content-Length: 2||ok"),
+        ("200 OK|Bad Name: 1|Content-Length: 2||ok", "200 OK|Content-Length: 2||ok"),
+        (
+            "200 OK|Transfer-Encoding: chunked|Content-Length: 9|Transfer-Encoding: chunked||2|ok|0||",
+            "200 OK|Transfer-Encoding: chunked||2|ok|0||",
+        ),
+    ],
+)
+def test_a_servers_slips_are_mended(proxy, sent, passed_on):
+    sent, passed_on = (f"HTTP/1.1 {text}".replace("|", "\r\n").encode() for text in (sent, passed_on))
+    with canned(sent) as server, proxy.connect(server.authority) as sock:
+        sock.sendall(b"GET / HTTP/1.1\r\nConnection: close\r\n\r\n")
+        assert read_to_end(sock) == passed_on
+
+
+def test_a_reply_with_two_lengths_is_called_malformed(proxy):
+    with canned(b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\nok") as server:
+        response = proxy.request("GET", f"http://{server.authority}/")
+    assert (response.status_code, "not well-formed" in response.text) == (502, True)
+
+
+@pytest.mark.parametrize(
+    ("url", "path"), [("http://{}/ü?q=ü", "/ü?q=ü"), ("HTTP://{}?q=1", "/?q=1"), ("ws://{}//a", "//a")]
+)
+def test_whole_urls_as_clients_write_them(proxy, plain_origin, url, path):
+    with proxy.connect() as sock:
+        sock.sendall(f"GET {url.format(plain_origin.authority)} HTTP/1.1\r\n\r\n".encode())
+        assert read_response(sock).content == b"ok"
+    assert plain_origin.requests[0].path.encode("latin-1") == path.encode()
+
+
+def test_a_client_may_half_close_after_its_requests(proxy, plain_origin):
+    plain_origin.routes["/"] = lambda handler: (time.sleep(0.3), handler.reply())
+    with proxy.connect() as sock:
+        sock.sendall(2 * f"GET {plain_origin.url()} HTTP/1.1\r\n\r\n".encode())
+        sock.shutdown(socket.SHUT_WR)
+        assert read_to_end(sock).count(b"\r\n\r\nok") == 2
+
+
+def test_a_large_upload_may_be_pipelined(proxy, plain_origin):
+    plain_origin.routes["/slow"] = lambda handler: (time.sleep(0.3), handler.reply())
+    body = b"plain words\n" * 200_000
+    upload = b"PUT / HTTP/1.1\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body)
+    with proxy.connect(plain_origin.authority) as sock:
+        sock.sendall(b"GET /slow HTTP/1.1\r\n\r\n" + upload)
+        assert read_to_end(sock).count(b"\r\n\r\nok") == 2
+    assert plain_origin.requests[1].body == body

@@ -136,3 +136,11 @@ def test_a_large_upload_follows_the_servers_window(proxy):
         result = proxy.curl("--http2", "--data-binary", "@-", f"https://{origin.authority}/up", input=body)
         assert result.stdout == b"/up"
         assert origin.requests[0]["body"] == body
+
+
+def test_heads_that_pass_as_http1_pass_as_http2(proxy, origin):
+    assert proxy.curl("--http2", "-H", "Authorization: Bearer ", origin.url()).stdout == b"ok"
+    assert origin.requests[0].headers["Authorization"] == "Bearer"
+    client = Http2Client(proxy, origin.authority)
+    client.send(headers=[(f"x-{number}", "a-b." * 2500) for number in range(10)])
+    assert client.finish() == [(200, b"ok")]

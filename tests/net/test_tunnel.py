@@ -48,3 +48,23 @@ def test_a_client_that_waits_for_a_greeting_is_told_why_none_comes(impatient_pro
     with TcpServer(greet_and_echo) as server, impatient_proxy.connect(server.authority) as sock:
         assert b"network_policy.tunnels" in read_to_end(sock)
         assert server.connections == 0
+
+
+def test_a_client_that_waits_inside_tls_is_told_too(impatient_proxy, origin):
+    with impatient_proxy.connect(origin.authority, sni="localhost") as sock:
+        assert b"network_policy.tunnels" in read_to_end(sock)
+    assert origin.connections == 0
+
+
+@pytest.mark.parametrize("port", [53, 5353])
+def test_dns_ports_are_no_way_out(tmp_path, port):
+    """Stock mitmproxy answers DNS on them. The parent proxy here is all that ours could dial."""
+    query = b"\0\x1c" + struct.pack(">6H", 1, 0x100, 1, 0, 0, 0) + b"\5notes\4test\0\0\1\0\1"
+    policy = write_policy(tmp_path, allowed_domains=[f"dns.test:{port}"])
+    with TcpServer(greet_and_echo) as parent:
+        with Proxy(policy, environment={"HTTPS_PROXY": parent.authority}) as proxy:
+            for host in ("dns.test", "closed.test"):
+                with proxy.connect(f"{host}:{port}") as sock:
+                    sock.sendall(query)
+                    assert b"network_policy.tunnels" in read_to_end(sock)
+        assert parent.connections == 0

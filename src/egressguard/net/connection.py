@@ -21,7 +21,7 @@ from egressguard.net.link import Channel, Link
 from egressguard.net.parent import Parents
 from egressguard.net.request import Malformed, Outbound, Site
 from egressguard.net.sessions import Sessions
-from egressguard.net.tls import Impersonator, Trust
+from egressguard.net.tls import Greeted, Impersonator, Trust
 from egressguard.net.tunnel import connect_action, tunnel
 from egressguard.net.upstream import Upstreams
 from egressguard.net.wire import Disconnected, Wire
@@ -94,11 +94,14 @@ class Connection:
         if destination.host and self._checkpoint().guard.policy.is_tunnel(destination.host, destination.port):
             return await self._tunnel(destination, tls=False)
         self._site = Site(destination, tls=False)
-        greeting = await self._greeting(destination)
+        web = destination.port in WEB_PORTS
+        greeting = await (self._peek(HEAD_SECONDS) if web else self._greeting(destination))
         if greeting.startswith(_TLS_HANDSHAKE):
-            self._site = Site(destination, True, await self._shake_hands(destination))
-            async with asyncio.timeout(IDLE_SECONDS):  # Browsers connect ahead of need.
-                greeting = await self._peek()
+            session = await self._shake_hands(destination)
+            self._site = Site(destination, True, session.sni)
+            web = web or bool(session.selected_alpn_protocol())
+            # Browsers connect ahead of need.
+            greeting = await (self._peek(IDLE_SECONDS) if web else self._greeting(destination))
         if not _HTTP1_START.match(greeting):
             return await self._tunnel(destination, tls=self._site.tls)
         await self._serve_http(http2=greeting.startswith(_HTTP2_PREFACE))
@@ -107,47 +110,41 @@ class Connection:
     async def _greeting(self, destination: Destination) -> bytes:
         """The client's first bytes; none if it is waiting for the server to speak."""
         try:
-            async with asyncio.timeout(_SILENCE_SECONDS):
-                return await self._peek()
+            return await self._peek(_SILENCE_SECONDS)
         except TimeoutError:
             checkpoint = self._checkpoint()
             action = connect_action(checkpoint, destination, "tcp")
             if destination.host and not checkpoint.guard.decide(action).blocks:
                 return b""
         try:
-            async with asyncio.timeout(HEAD_SECONDS):
-                return await self._peek()
+            return await self._peek(HEAD_SECONDS)
         except TimeoutError:
-            if destination.port in WEB_PORTS:
-                raise  # Only a connection that was opened ahead of need.
             return b""
 
-    async def _peek(self) -> bytes:
+    async def _peek(self, seconds: float) -> bytes:
         """Enough of what the client sends to tell its protocol. All of it stays to be read."""
         seen = b""
         try:
-            while _UNDECIDED.fullmatch(seen) and (data := await self._wire.read()):
-                seen += data
+            async with asyncio.timeout(seconds):
+                while _UNDECIDED.fullmatch(seen) and (data := await self._wire.read()):
+                    seen += data
         finally:
             self._wire.unread(seen)
         if not seen:
             raise Disconnected("the client sent nothing")
         return seen
 
-    async def _shake_hands(self, destination: Destination) -> str | None:
+    async def _shake_hands(self, destination: Destination) -> Greeted:
         """End the client's TLS here, even for a denied host: clients hide why a CONNECT was refused."""
         try:
             async with asyncio.timeout(HEAD_SECONDS):
-                session = await self._wire.start_tls(
-                    partial(self._shared.impersonator.accept, destination.name)
-                )
+                return await self._wire.start_tls(partial(self._shared.impersonator.accept, destination.name))
         except (ssl.SSLError, Disconnected) as error:
             self._screen(destination)
             if isinstance(error, ssl.SSLError):
                 hint = "The client may not trust the proxy's CA; see `egressguard env`."
                 logs.warning("client_tls_failed", cause=error.reason, hint=hint)
             raise Disconnected("the TLS handshake failed") from None
-        return session.sni
 
     def _screen(self, destination: Destination) -> None:
         """Put on record an attempt on a denied host that never came to a request."""

@@ -1,5 +1,6 @@
 """One request, from its head to the end of its response. Nothing is sent on until it has been cleared."""
 
+import asyncio
 import contextlib
 from collections.abc import Sequence
 from functools import partial
@@ -38,6 +39,7 @@ class Exchange:
         )
         self._body: HeldBody | None = None
         self._server: Channel | None = None
+        self._uploaded: asyncio.Event | None = None
 
     async def run(self) -> None:
         try:
@@ -82,7 +84,7 @@ class Exchange:
 
     async def _hold_body(self) -> None:
         outbound, scanner = self._outbound, self._checkpoint.guard.scanner
-        self._body = HeldBody(outbound.value(b"content-type"), outbound.value(b"content-encoding"))
+        self._body = HeldBody(outbound.media_type, outbound.value(b"content-encoding"))
         try:
             self._found(await self._body.receive(self._client, scanner))
         except NoRoom:
@@ -133,23 +135,27 @@ class Exchange:
             server.send(whole)
             server.send_end(self._client.trailers)
         else:
-            await duplex(self._send_body(server), self._relay_response(server))
+            sending = self._send_body(server, self._body) if self._body else self._send_messages(server)
+            await duplex(sending, self._relay_response(server))
             return
         await self._relay_response(server)
 
-    async def _send_body(self, server: Channel) -> None:
+    async def _send_body(self, server: Channel, body: HeldBody) -> None:
+        self._uploaded = uploaded = asyncio.Event()
         # A server may answer early and stop reading; its answer still counts.
         with contextlib.suppress(Disconnected):
-            if self._body:
-                async for chunk in self._body.chunks():
-                    server.send(chunk)
-                    await server.flush()
-                server.send_end(self._client.trailers)
-            else:
+            async for chunk in body.chunks():
+                server.send(chunk)
                 await server.flush()
-                encoding = self._outbound.value(b"grpc-encoding")
-                await grpc.send_messages(self._client, server, self._checkpoint, self._action, encoding)
-                server.send_end()  # A gRPC request has no trailers.
+            server.send_end(self._client.trailers)
+        uploaded.set()
+
+    async def _send_messages(self, server: Channel) -> None:
+        with contextlib.suppress(Disconnected):
+            await server.flush()
+            encoding = self._outbound.value(b"grpc-encoding")
+            await grpc.send_messages(self._client, server, self._checkpoint, self._action, encoding)
+            server.send_end()  # A gRPC request has no trailers.
 
     async def _relay_response(self, server: Channel) -> None:
         client = self._client
@@ -172,6 +178,8 @@ class Exchange:
             client.send(data)
             if server.size:
                 await client.flush()
+        if self._uploaded and response.status_code < 300:
+            await self._uploaded.wait()  # A server that accepts early still expects the rest.
         await client.finish(server.trailers)
 
     async def _upgrade(self, server: Channel, response: Response) -> None:

@@ -1,8 +1,11 @@
 """mitmproxy's HTTP/2 layers, with real flow control and a graceful GOAWAY."""
 
+from collections.abc import Iterable
+
 import h2.events
 from h2.config import H2Configuration
 from h2.errors import ErrorCodes
+from hpack import Decoder, HeaderTuple
 from hyperframe.frame import Frame, GoAwayFrame
 from mitmproxy.proxy import events
 from mitmproxy.proxy.context import Context
@@ -11,10 +14,19 @@ from mitmproxy.proxy.layers import http
 from mitmproxy.proxy.layers.http._http2 import Http2Connection
 from mitmproxy.proxy.layers.http._http_h2 import BufferedH2Connection
 
+from egressguard.net.http1 import HEAD_LIMIT
+
 #: What one stream may send ahead of its reader: 80 MB/s at a round trip of 50 ms.
 _STREAM_WINDOW = 4 * 1024 * 1024
 #: For each client connection; a gRPC channel keeps all of its calls on one.
 _CLIENT_STREAMS = 256
+
+
+class _TrimmingDecoder(Decoder):
+    """h2 ends the connection at a space around a value, which a server that speaks HTTP/1 would ignore."""
+
+    def decode(self, data: bytes, raw: bool = False) -> Iterable[HeaderTuple]:
+        return [type(field)(field[0], field[1].strip(b" \t")) for field in super().decode(data, raw=True)]
 
 
 class ThrottledConnection(BufferedH2Connection):
@@ -25,6 +37,8 @@ class ThrottledConnection(BufferedH2Connection):
 
     def __init__(self, config: H2Configuration) -> None:
         super().__init__(config)
+        self.decoder = _TrimmingDecoder(max_header_list_size=HEAD_LIMIT)
+        self.local_settings.max_header_list_size = HEAD_LIMIT
         self.local_settings.initial_window_size = _STREAM_WINDOW
         self.local_settings.max_concurrent_streams = _CLIENT_STREAMS
         if config.client_side:

@@ -1,6 +1,7 @@
 """Runs one of mitmproxy's HTTP layers on a wire, and offers its streams to coroutines."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterable
 
 from h2.errors import ErrorCodes
@@ -16,6 +17,10 @@ type Layer = Http1Server | Http1Client | Http2Server | Http2Client
 
 # Beyond what streams can queue: only a peer that pings and never reads gets here.
 _UNSENT_LIMIT = 128 * 1024 * 1024
+# A half-close looks like a hang-up. One that comes this soon after a request is taken to await the reply,
+# but only for so long, since nothing tells us if that client leaves.
+_HALF_CLOSE_WITHIN_SECONDS = 1
+_HALF_CLOSED_SECONDS = 600
 
 
 class Refused(Disconnected):
@@ -125,6 +130,8 @@ class Link:
         self._arrived: list[tuple[Channel, Request]] = []
         self._unsent: list[bytes] = []
         self._progress = asyncio.Event()
+        self._heard_at = 0.0
+        self._half_closed: asyncio.TimerHandle | None = None
         self._h2 = layer.h2_conn if isinstance(layer, Http2Server | Http2Client) else None
         self.run(layer.handle_event(events.Start()))
 
@@ -166,9 +173,11 @@ class Link:
     def receive(self, data: bytes) -> None:
         self.run(self.layer.handle_event(events.DataReceived(self.layer.conn, data)))
         if isinstance(self.layer, Http1Server | Http1Client):
-            # A pipelined request, or trailers with no end.
-            if len(self.layer.buf) > HEAD_LIMIT + 2 * CHUNK_SIZE:
-                self.close()
+            self._heard_at = time.monotonic()
+            if self.layer.state == self.layer.wait and len(self.layer.buf) >= CHUNK_SIZE:
+                self.wire.transport.pause_reading()  # Pipelined requests wait their turn.
+            elif len(self.layer.buf) > HEAD_LIMIT + 2 * CHUNK_SIZE:
+                self.close()  # Trailers with no end.
         elif self.wire.unsent > _UNSENT_LIMIT:
             self.wire.transport.abort()
         else:
@@ -178,6 +187,10 @@ class Link:
 
     def hang_up(self) -> None:
         layer = self.layer
+        if self._awaits_reply():
+            loop = asyncio.get_running_loop()
+            self._half_closed = self._half_closed or loop.call_later(_HALF_CLOSED_SECONDS, self.close)
+            return
         if self.wire.ended and isinstance(layer, Http1Client) and layer.state == layer.read_body:
             self.run(layer.handle_event(events.ConnectionClosed(layer.conn)))  # This may be the body's end.
         self.close()
@@ -219,7 +232,7 @@ class Link:
             self._h2.release(size, channel.id)
             self.flush()
         elif channel.size < CHUNK_SIZE:
-            self.wire.transport.resume_reading()
+            self._read_on()
 
     def forget(self, channel: Channel) -> None:
         if not self.channels.pop(channel.id, None) or self.closed:
@@ -234,6 +247,10 @@ class Link:
             self.flush()
         elif not finished:
             self.close(clean=False)
+        elif self._half_closed and not self.channels:
+            self.close()
+        else:
+            self._read_on()
         while channel.size:
             channel.take()
 
@@ -242,12 +259,27 @@ class Link:
             return
         if self._h2 and clean and not self.channels:
             self._h2.close_connection()
+        if self._half_closed:
+            self._half_closed.cancel()
         self.closed = True
         self.flush()
         self.wire.close(linger=self.serving and clean, clean=clean)
+        fault = self.layer.fault if isinstance(self.layer, Http1Server | Http1Client) else ""
         for channel in list(self.channels.values()):
-            channel.fail(self.wire.error or Disconnected("the connection ended before the message did"))
+            channel.fail(self.wire.error or Disconnected(fault or "the connection was closed"))
         self._progress.set()
+
+    def _awaits_reply(self) -> bool:
+        """Whether a client that has stopped sending is likely to be reading still."""
+        layer = self.layer
+        if self.wire.closing or not isinstance(layer, Http1Server):
+            return False
+        prompt = time.monotonic() - self._heard_at < _HALF_CLOSE_WITHIN_SECONDS
+        return bool(self._half_closed) or (prompt and layer.state == layer.wait and not layer.response)
+
+    def _read_on(self) -> None:
+        if isinstance(self.layer, Http1Server | Http1Client) and len(self.layer.buf) < CHUNK_SIZE:
+            self.wire.transport.resume_reading()
 
     def _open(self, stream_id: int) -> Channel:
         self.uses += 1

@@ -15,7 +15,7 @@ from egressguard.net.destination import Destination, parse_destination
 type Field = tuple[str, bytes]
 type Header = tuple[bytes, bytes]
 
-_TOKEN = re.compile(rb"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
+TOKEN = re.compile(rb"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
 # HTTP/2 lets through what would split a request once it is written as HTTP/1.
 _TARGET = re.compile(rb"\*|/[^\x00-\x20\x7f]*")
 _LINE_BREAK = re.compile(rb"[\r\n\x00]")
@@ -37,7 +37,7 @@ _NOT_PASSED_ON = frozenset(
         b"sec-websocket-extensions",
     }
 )
-_FRAMING = (b"content-length", b"transfer-encoding")
+FRAMING = (b"content-length", b"transfer-encoding")
 
 
 class Malformed(Exception):
@@ -72,6 +72,12 @@ class Outbound:
         """A header by its lower-case name; repeats are joined by commas."""
         return self._values.get(name, b"").decode("latin-1")
 
+    @property
+    def media_type(self) -> str:
+        """Of the body, as the scanner should read it. Connect frames its streams as gRPC does."""
+        declared = self.value(b"content-type")
+        return "application/grpc" if declared.lower().startswith("application/connect+") else declared
+
     def action(self) -> HttpAction:
         """The request as rules see it, before any of it has been scanned."""
         path, _, query = self.request.path.partition("?")
@@ -103,7 +109,7 @@ class Outbound:
     def frame(self, length: int | None) -> None:
         """Declare the length of the body as it will be sent; None means chunked."""
         if length is None or self.value(b"content-length") != str(length):
-            self.drop_headers(*_FRAMING)
+            self.drop_headers(*FRAMING)
             chunked = (b"Transfer-Encoding", b"chunked")
             self.headers.append(chunked if length is None else (b"Content-Length", b"%d" % length))
 
@@ -137,7 +143,7 @@ class Outbound:
 
     def _check_form(self) -> None:
         data = self.request.data
-        if not _TOKEN.fullmatch(data.method) or not _TARGET.fullmatch(data.path):
+        if not TOKEN.fullmatch(data.method) or not _TARGET.fullmatch(data.path):
             raise Malformed("the request's method or path is not well-formed")
         if data.method.upper() == b"CONNECT":  # To the rules, it would only be a question.
             raise Malformed("CONNECT is not passed on to a server")
@@ -182,7 +188,7 @@ def index(headers: Headers) -> dict[bytes, bytes]:
 
 def check_headers(headers: Iterable[Header]) -> None:
     for name, value in headers:
-        if not _TOKEN.fullmatch(name) or _LINE_BREAK.search(value):
+        if not TOKEN.fullmatch(name) or _LINE_BREAK.search(value):
             raise Malformed("a header is not well-formed")
 
 
