@@ -64,6 +64,9 @@ def test_a_large_folder_can_be_emptied_while_it_is_listed(overlay):
 
 def test_fifos_and_sockets(overlay):
     assert shell(overlay.seen, "mkfifo pipe; echo through > pipe & cat pipe").stdout == "through\n"
+    with opened(overlay.seen / "pipe", os.O_RDWR) as pipe:
+        (overlay.seen / "pipe").unlink()
+        assert os.fstat(pipe).st_nlink == 0
     with (
         opened(overlay.seen, os.O_PATH) as root,
         socket.socket(socket.AF_UNIX) as server,

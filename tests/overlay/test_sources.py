@@ -8,10 +8,11 @@ import pytest
 from tests.support.mount import Overlay, eventually, patched_command, shell
 
 IGNORING_CASE = """
+from egressguard.overlay.filesystem import FileSystem
 from egressguard.overlay.folder import RealFolder
 exact = RealFolder.open
 RealFolder.open = lambda self, path, *rest: exact(self, path.lower(), *rest)
-RealFolder.is_misspelt = lambda *_: False
+FileSystem.lookup = lambda self, parent, name, **_: self.folder.find(name)
 """
 
 

@@ -113,7 +113,9 @@ class NameRequests:
     def _remove(self, parent: Folder, body: memoryview, caller: Caller, *, is_dir: bool) -> bytes:
         (name,) = names_in(body)
         path, node = parent.child_path(name), parent.children.get(name)
-        self._pin(node, path)
+        # A regular file is held by its handles, if it has any, and must otherwise free its space at once.
+        if node and node.kind != stat.S_IFREG:
+            self._pin(node, path)
         try:
             self._filesystem.remove(path, caller.pid, is_dir=is_dir)
             if node:
