@@ -335,7 +335,7 @@ def test_env_is_all_that_curl_wget_and_git_need(tmp_path):
             script = f"""
                 eval "$({shlex.quote(EGRESSGUARD)} env --proxy 127.0.0.1:{proxy.port})"
                 curl -sSf {origin.url("/r.git/HEAD")}
-                wget -qO- --ca-certificate="$SSL_CERT_FILE" {origin.url("/r.git/HEAD")}
+                wget -qO- {origin.url("/r.git/HEAD")}
                 git ls-remote {origin.url("/r.git")}
                 curl -sS {closed.url()}
             """

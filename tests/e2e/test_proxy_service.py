@@ -196,6 +196,38 @@ def test_env_for_a_container_has_credentials_and_its_own_paths():
     assert variables("--ca-path", "/ca.pem")["NODE_EXTRA_CA_CERTS"] == "/ca.pem"
 
 
+JAVA_FETCH = """
+import java.net.*;
+class Fetch {
+    public static void main(String[] urls) throws Exception {
+        Authenticator.setDefault(new Authenticator() {
+            protected PasswordAuthentication getPasswordAuthentication() {
+                char[] password = System.getProperty("https.proxyPassword").toCharArray();
+                return new PasswordAuthentication(System.getProperty("https.proxyUser"), password);
+            }
+        });
+        URI.create(urls[0]).toURL().openStream().transferTo(System.out);
+        System.out.print(System.getProperty("own"));
+    }
+}
+"""
+
+
+def test_env_gives_java_the_proxy_its_credentials_and_the_ca(tmp_path, monkeypatch, policy, origin):
+    monkeypatch.setenv("EGRESSGUARD_HOME", str(tmp_path / "it's here"))
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Down=kept")
+    (tmp_path / "Fetch.java").write_text(JAVA_FETCH)
+    with Proxy(policy) as proxy:
+        exports = egressguard("env", "--proxy", proxy.url, "--session", "build@1").stdout
+        script = f"{exports}wget -qO- {origin.url()}; java Fetch.java {origin.url()}"
+        result = subprocess.run(["sh", "-ec", script], cwd=tmp_path, capture_output=True, text=True)
+        assert result.stdout == "okokkept", result.stderr
+        proxy.stop()
+        assert [event["session"] for event in proxy.events()] == ["build@1"] * 2
+    assert "trustStore=/etc/egressguard/ca-bundle.p12" in variables()["JAVA_TOOL_OPTIONS"]
+    assert "SYSTEM_WGETRC" not in variables()
+
+
 def test_env_quotes_for_the_shell(tmp_path, monkeypatch):
     home = tmp_path / "it's $(false) here"
     monkeypatch.setenv("EGRESSGUARD_HOME", str(home))

@@ -1,17 +1,20 @@
 """`egressguard env`"""
 
+import os
 import shlex
+from pathlib import Path
 
 import click
 
 from egressguard.cli.output import print_notes
 from egressguard.model import check_session_name
-from egressguard.net.authority import ca_bundle
-from egressguard.net.clients import client_environment
+from egressguard.net.authority import ca_bundle, java_bundle, wget_settings
+from egressguard.net.clients import client_environment, java_options
 from egressguard.net.credentials import Credentials, Login
 
 DEFAULT_ADDRESS = "127.0.0.1:8080"
 _CONTAINER_BUNDLE = "/etc/egressguard/ca-bundle.pem"
+_SYSTEM_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 # In a container, loopback is its own; on the host it would lead around the `localhost:PORT` rules.
 _CONTAINER_NO_PROXY = "localhost,127.0.0.1,::1"
 
@@ -70,11 +73,27 @@ def env(
     bundle = ca_bundle()
     ca_path = ca_path or (_CONTAINER_BUNDLE if docker else str(bundle))
     url = _proxy_url(address, Login(name, replicas is not None) if name else None, remote=docker)
+    store, store_path = java_bundle(bundle), f"{os.path.splitext(ca_path)[0]}.p12"
     variables = client_environment(url, ca_path, no_proxy=_CONTAINER_NO_PROXY if docker else "")
+    java = java_options(url, store_path, exempt_loopback=docker)
+    inherited = "" if docker else os.environ.get("JAVA_TOOL_OPTIONS", "").removesuffix(java)
+    variables["JAVA_TOOL_OPTIONS"] = f"{inherited.rstrip()} {java}".lstrip()
+    if ca_path == str(bundle):  # wget does not start if the file is missing, as it may be elsewhere.
+        variables["SYSTEM_WGETRC"] = str(wget_settings(bundle))
     for variable, value in variables.items():
         click.echo(f"{variable}={value}" if docker else f"export {variable}={shlex.quote(value)}")
     if docker:
-        print_notes([f"give the container the CA bundle: --volume {shlex.quote(f'{bundle}:{ca_path}:ro')}"])
+        print_notes(
+            [
+                f"give the container the CA bundle: {_volume(bundle, ca_path)}",
+                f"for wget, also: {_volume(bundle, _SYSTEM_BUNDLE)}",
+                f"for Java, also: {_volume(store, store_path)}",
+            ]
+        )
+
+
+def _volume(source: Path, target: str) -> str:
+    return f"--volume {shlex.quote(f'{source}:{target}:ro')}"
 
 
 def _proxy_url(address: tuple[str, int], login: Login | None, *, remote: bool) -> str:

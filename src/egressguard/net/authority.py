@@ -64,6 +64,25 @@ def ca_bundle() -> Path:
     return _bundle_path()
 
 
+def java_bundle(bundle: Path) -> Path:
+    """`bundle` in the form that Java reads, beside it."""
+    from egressguard.net.certificates import java_store
+
+    try:
+        _refresh(path := bundle.with_suffix(".p12"), java_store(bundle.read_bytes()))
+    except ValueError:
+        raise GuardError(
+            f"a certificate in {bundle} is damaged; `egressguard doctor` checks the CA."
+        ) from None
+    return path
+
+
+def wget_settings(bundle: Path) -> Path:
+    """A wgetrc that names `bundle`, since wget reads no CA variable where it is built on GnuTLS."""
+    _refresh(path := bundle.with_name("wgetrc"), b"ca_certificate = %s\n" % os.fsencode(bundle))
+    return path
+
+
 def _bundle_path() -> Path:
     return state.folder() / "ca-bundle.pem"
 

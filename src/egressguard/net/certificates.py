@@ -3,12 +3,14 @@
 import datetime
 import ipaddress
 import secrets
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.serialization import pkcs12
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from egressguard.model import GuardError
@@ -31,6 +33,15 @@ def new_authority() -> bytes:
         .sign(key, hashes.SHA256())
     )
     return _key_pem(key) + certificate.public_bytes(_PEM)
+
+
+def java_store(bundle: bytes) -> bytes:
+    """The certificates of a PEM bundle as a trust store with no password."""
+    # Some public roots bend the rules on serial numbers, and are trusted all the same.
+    with warnings.catch_warnings(action="ignore"):
+        roots = enumerate(x509.load_pem_x509_certificates(bundle))
+        entries = [pkcs12.PKCS12Certificate(root, b"root-%d" % index) for index, root in roots]
+    return pkcs12.serialize_java_truststore(entries, serialization.NoEncryption())
 
 
 class Issuer:

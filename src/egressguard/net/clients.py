@@ -1,5 +1,8 @@
 """The environment variables that point common clients at the proxy and its CA."""
 
+import shlex
+from urllib.parse import unquote, urlsplit
+
 # curl reads only the lower-case `http_proxy`, and Go prefers the upper-case names.
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
 _CA_VARIABLES = (
@@ -27,3 +30,18 @@ def client_environment(proxy_url: str, bundle: str, *, no_proxy: str) -> dict[st
         "NODE_USE_ENV_PROXY": "1",
         **dict.fromkeys(_CA_VARIABLES, bundle),
     }
+
+
+def java_options(proxy_url: str, trust_store: str, *, exempt_loopback: bool) -> str:
+    """For JAVA_TOOL_OPTIONS: Java reads properties where others read variables."""
+    url = urlsplit(proxy_url)
+    proxy = {"Host": url.hostname, "Port": url.port}
+    properties = {"javax.net.ssl.trustStore": trust_store}
+    if url.username:
+        proxy |= {"User": unquote(url.username), "Password": url.password}
+        properties["jdk.http.auth.tunneling.disabledSchemes"] = ""  # By default, Basic is.
+    if not exempt_loopback:
+        properties["http.nonProxyHosts"] = ""
+    for scheme in ("http", "https"):
+        properties |= {f"{scheme}.proxy{name}": str(value) for name, value in proxy.items()}
+    return shlex.join(f"-D{name}={value}" for name, value in properties.items())
