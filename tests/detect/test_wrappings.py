@@ -217,3 +217,20 @@ def test_a_run_that_outlasts_several_windows(scanner, name):
 def test_text_that_claims_to_be_something_else_is_still_read(scanner, prefix, media_type):
     text = f" the number is {secrets.ssn()}".encode()
     assert digests(scanner.scan(prefix + text, media_type=media_type)) == digests(scanner.scan(text))
+
+
+@pytest.mark.parametrize("encode", [base64.b64encode, lambda data: data.hex().encode()])
+@pytest.mark.parametrize(
+    "pack", [bytes, gzip.compress, zlib.compress, zstd.compress, bz2.compress, lzma.compress]
+)
+def test_the_shortest_runs_are_opened(scanner, encode, pack):
+    card = secrets.card().encode()
+    assert digests(scanner.scan(b"x=" + encode(pack(card)))) == digests(scanner.scan(card))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le"])
+def test_a_short_powershell_command(scanner, encoding):
+    key = secrets.aws_access_key()
+    assert digests(scanner.scan(b"-enc " + base64.b64encode(f"use {key}".encode(encoding)))) == digests(
+        scanner.scan(key.encode())
+    )

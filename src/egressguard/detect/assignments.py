@@ -22,7 +22,8 @@ _TRIGGERS = (
     # Most values in code are short words. A secret soon has a digit or a sign, or is long.
     rf"(?i)(?:{_WORD}){_SUFFIX}{_QUOTES}\]?{_GAP}"
     rf"(?:: ?[a-z]+ =|:=|=>|[=:>]|{chinese('是', '为', '：')}| is:? )"
-    rf"{_GAP}[bur]?{_QUOTES}(?:[a-z_.-]{{0,15}}(?:[{_SIGNS}][^\s\"'`]|[a-z][{_SIGNS}])|[a-z_.-]{{16}})",
+    rf"{_GAP}[bur]?{_QUOTES}(?:[a-z_.-]{{0,15}}(?:[{_SIGNS}][^\s\"'`.,]|[a-z][{_SIGNS}])"
+    r"|\d\.[a-z]|[a-z_.-]{16})",
     rf"(?i)(?:{_PASSWORD_WORD})\w*={_QUOTES}[^\s\"'`\\][^\n\"'`\\]{{5}}",
     rf"(?:{_PASSWORD_WORD.upper()})\w*{_GAP}={_GAP}{_QUOTES}[^\s\"'`\\]{{6}}",
     # `--password VALUE`, `Bearer VALUE`, `setenv("KEY", "VALUE")`, and a name and a value as two fields.

@@ -19,7 +19,8 @@ def is_foreign(data: bytes) -> bool:
     if data.isascii() or (_CONTROL.search(data, 0, 256) and not _WIDE.match(data, 0, 4)):
         return False
     try:
-        codecs.utf_8_decode(data[:3].lstrip(_CONTINUATION_BYTES) + data[3:], "strict", False)
+        skipped = len(data[:3]) - len(data[:3].lstrip(_CONTINUATION_BYTES))
+        codecs.utf_8_decode(memoryview(data)[skipped:], "strict", False)
     except UnicodeDecodeError:
         return True
     return False

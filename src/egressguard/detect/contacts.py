@@ -164,7 +164,7 @@ def _phone_among_peers(text: bytes, hit: Hit) -> bool:
 
 DETECTORS = {
     EMAIL: Detector(
-        (r"[\w\x80-\xbf]@[A-Za-z0-9\xc3-\xd3][A-Za-z0-9\x80-\xd3-]*\.[A-Za-z0-9]",),
+        (r"[\w\x80-\xbf]@[A-Za-z0-9\xc3-\xd3][A-Za-z0-9\x80-\xd3.-]*\.[A-Za-z\xc3-\xd3]",),
         _email,
         behind=192,
         ahead=96,

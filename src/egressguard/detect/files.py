@@ -41,7 +41,7 @@ def scan_file(scanner: Scanner, path: str, file: IO[bytes]) -> FileReport | None
     # Asking for a whole window would cost more than a small file's scan. One byte more shows if it grew.
     wanted = min(WINDOW, os.fstat(file.fileno()).st_size + 1)
     head = file.read(wanted)
-    if len(head) < wanted:
+    if len(head) == wanted - 1 < WINDOW - 1:
         inspection = scanner.scan(head, place="file")
     else:
         stream = scanner.stream(place="file")
@@ -60,7 +60,7 @@ def scan_paths(scanner: Scanner, paths: Sequence[str]) -> list[FileReport]:
     reports = []
     for path in paths:
         try:
-            with open(path, "rb") as file:
+            with open(path, "rb", buffering=0) as file:
                 reports.append(scan_file(scanner, path, file))
         except OSError as error:
             reports.append(FileReport(path, error=error.strerror or "it cannot be read"))

@@ -13,17 +13,24 @@ from egressguard.detect.checks import decode_base64
 from egressguard.detect.triggers import Group
 
 # Four characters that decode to three of printable ASCII. One group in ten passes by chance.
-_TEXT_GROUP = r"[C-DI-Za-f][ACDEFGHQSTUVWXgijklmnwyz0-3][014589ABEFIJMNQRUVYZcdghklopstwx][\w+/-]"
+_TWO_LETTERS = r"[C-DI-Za-f][ACDEFGHQSTUVWXgijklmnwyz0-3][014589ABEFIJMNQRUVYZcdghklopstwx]"
+_TEXT_GROUP = rf"{_TWO_LETTERS}[\w+/-]"
 _CHINESE_GROUP = r"[56][I-LYZabo-r4-7][CGKOSWaeimquy26+-][\w+/-]"
 _START = r"(?:^|[^A-Za-z0-9+]|\\[nrt]|\\u[0-9a-fA-F]{4})"
 
 #: Short runs are too common to decode them all. These fire on the first characters of those that
-#: begin like text, gzip, zstd or zlib, and give the number of characters that they read.
+#: begin like text or compressed data, and give the number of characters that they read.
 SHORT_TRIGGERS = (
-    (Group.BASE64_TEXT, rf"{_START}(?:{_TEXT_GROUP}){{3}}", 12),
+    (Group.BASE64_TEXT, rf"{_START}(?:{_TEXT_GROUP}){{3}}{_TWO_LETTERS}", 15),
     (Group.BASE64_TEXT, rf"{_START}{_CHINESE_GROUP}(?:{_CHINESE_GROUP}|{_TEXT_GROUP})", 8),
     (Group.LITERAL, "H4sI|KLUv", 4),
-    (Group.LITERAL, r"[^A-Za-z0-9+]e(?:J[w-z]|N[o-r])[\w+/-]{13}", 16),
+    (Group.LITERAL, r"QlpoO|/Td6W", 5),
+    (Group.LITERAL, r"(?i)1f8b0800|1f8b0808|28b52ffd|425a6839|fd377a58", 8),
+    (Group.LITERAL, r"(?:^|\W)789c[0-9a-f]{32}", 36),
+    # UTF-16, as PowerShell encodes it.
+    (Group.LITERAL, rf"{_START}(?:[I-Za-f][AQgw][AB][\w+/]A[C-H][048AEIMQUYcgkosw]A){{2}}", 16),
+    (Group.LITERAL, r"//[45][\w+/]A[C-H][048AEIMQUYcgkosw]A", 8),
+    (Group.LITERAL, rf"{_START}e(?:J[w-z]|N[o-r])[\w+/-]{{13}}", 16),
     (Group.HEX_TEXT, rf"(?:{_START}|0x)(?:[2-7][0-9a-fA-F]){{11}}", 22),
 )
 #: Fires somewhere in nearly every long run. A trigger for the run itself would slow the whole pass.
@@ -33,6 +40,7 @@ _LONG = b"a" * 60
 _RUN_BYTES = (string.ascii_letters + string.digits + "+/_-\\").encode()
 _CLASSES = bytes(ord("a") if byte in _RUN_BYTES else ord(" ") for byte in range(256))
 _LEADING_ESCAPES = re.compile(rb"(?:\\++(?:u[0-9a-fA-F]{4}|[nrt])?)*+")
+_WIDTHS = (60, 64, 72, 76)
 _LINE_END = rb"(?:\r?\n|(?:\\+r)?\\+n)[ \t]*+"
 _RUN = re.compile(
     b"|".join(
@@ -40,7 +48,7 @@ _RUN = re.compile(
         [
             rb"(?:[A-Za-z0-9+/]{%d}%b)++(?:[A-Za-z0-9+/]{1,%d}+={0,2}(?![^\r\n\\\"'<]))?"
             % (width, _LINE_END, width)
-            for width in (60, 64, 72, 76)
+            for width in _WIDTHS
         ]
         + [rb"(?:[\w+/-]++|\\++/)++={0,2}"]
     )
@@ -51,11 +59,6 @@ _ESCAPED_LINE_END = re.compile(rb"\\+[nr]")
 _HEX = re.compile(rb"(?:[0-9a-f]{2})++|(?:[0-9A-F]{2})++")
 _TEXT = re.compile(rb"(?:[\t\n\r -~]++|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2,3})++")
 _WIDE_TEXT = re.compile(rb"\xff\xfe..[^\0]\0|(?:[ -~]\0){6}", re.DOTALL)
-# Hashes, of which lock files hold thousands, and long names and paths, which have no digit or many joints.
-_NO_BLOB = re.compile(
-    rb"[0-9a-f]{64}(?:[0-9a-f]{32}){0,2}(?![\w+/-])|sha(?:384|512)-[\w+/]{64,86}+|[A-Za-z_/-]{60,}+(?![0-9+\\\r\n])"
-    rb"|(?=(?:[A-Za-z0-9]*+[_/-]){5})[\w/-]{60,131}+(?![\w+/\\\r\n=-])"
-)
 _SLASH = re.compile(rb"/")
 _HEAD = 48
 # Above the longest common hash, SHA-512, in base64 and in hex.
@@ -126,13 +129,19 @@ def long_runs(text: bytes) -> Iterator[tuple[int, int]]:
     classes = text.translate(_CLASSES)
     position = 0
     while (start := classes.find(_LONG, position)) >= 0:
-        if passed := _NO_BLOB.match(text, start):
-            position = passed.end()
+        # Most are names, paths and hashes. Whatever else is this short has a trigger of its own.
+        position = classes.find(b" ", start + len(_LONG), start + _SHORTEST_BLOB)
+        if position > 0 and not _is_wrapped(text, start, position):
             continue
         start = _LEADING_ESCAPES.match(text, start).end()  # type: ignore[union-attr]
         position = max(start + 1, _end(text, start))
-        if position - start >= len(_LONG):
+        if position - start >= _SHORTEST_BLOB:
             yield start, position
+
+
+def _is_wrapped(text: bytes, start: int, end: int) -> bool:
+    """Whether start:end could end with the first line of a run."""
+    return (text[end] in b"\r\n" and end - start in _WIDTHS) or text.find(b"\\", start, end) >= 0
 
 
 def _end(text: bytes, start: int) -> int:

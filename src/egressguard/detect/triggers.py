@@ -13,6 +13,8 @@ from egressguard.detect.matcher import Matcher
 _SEVEN_DIGITS = r"\d(?:[ ().-]{0,3}\d){6}(?:\D|$)|\d,\d{3},\d{3},\d{3},\d"
 # How far from such digits a trigger for numbers can start and end.
 _NUMBER_REACH = 128
+# With a number in this many bytes, one pass over the whole text is quicker than one near each.
+_SPARSE = 1024
 
 
 class Group(Enum):
@@ -43,7 +45,7 @@ class Triggers:
             matcher.collect(text, found)
         if not self._numbers:
             return found
-        places = self._digits.first_ends(text, len(text) // (2 * _NUMBER_REACH))
+        places = self._digits.first_ends(text, len(text) // _SPARSE)
         if places is None:
             self._numbers.collect(text, found)
         elif places:
