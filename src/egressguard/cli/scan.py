@@ -1,6 +1,7 @@
 """`egressguard scan`"""
 
 import contextlib
+import gc
 import json
 import os
 import shutil
@@ -10,7 +11,6 @@ import sys
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from importlib.metadata import version
 from itertools import batched, chain, islice
 from pathlib import Path
 from typing import IO, Any
@@ -170,6 +170,7 @@ def _start_worker(options: ScanOptions) -> None:
     global _worker_scanner
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     _worker_scanner = build_scanner(options)
+    gc.freeze()  # The collector would otherwise walk, and so copy, all that the parent had loaded.
 
 
 def _scan_batch(paths: Sequence[str]) -> list[FileReport]:
@@ -226,6 +227,8 @@ def _json_lines(report: FileReport) -> Iterator[str]:
 
 
 def _sarif(reports: Iterable[FileReport]) -> dict[str, Any]:
+    from importlib.metadata import version
+
     results = [result for report in reports for result in _sarif_results(report)]
     rules = [{"id": name} for name in sorted({result["ruleId"] for result in results})]
     driver = {"name": "egressguard", "version": version("egressguard"), "rules": rules}
