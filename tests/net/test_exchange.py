@@ -199,3 +199,10 @@ def test_compressed_messages_in_a_plain_body_are_read(proxy, origin, media_type)
     denial(post("a" * 60 + " " + secrets.github_token()))
     assert not origin.requests
     assert post("plain words").text == "ok"
+
+
+def test_a_key_sent_as_the_method_stays_out_of_the_trace(proxy, origin):
+    key = secrets.github_token()
+    assert b"egressguard_denied" in proxy.curl("-X", key, origin.url()).stdout
+    assert not origin.requests
+    assert key.lower() not in f"{proxy.events()}{proxy.log}".lower()

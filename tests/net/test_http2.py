@@ -3,12 +3,13 @@ import threading
 
 import h2.config
 import h2.connection
+import h2.errors
 import h2.events
 import pytest
 from hyperframe.frame import GoAwayFrame
 
 from tests.support import secrets
-from tests.support.origin import TcpServer, server_context
+from tests.support.origin import Origin, TcpServer, server_context
 
 
 class Http2Origin(TcpServer):
@@ -144,3 +145,26 @@ def test_heads_that_pass_as_http1_pass_as_http2(proxy, origin):
     client = Http2Client(proxy, origin.authority)
     client.send(headers=[(f"x-{number}", "a-b." * 2500) for number in range(10)])
     assert client.finish() == [(200, b"ok")]
+
+
+def test_a_server_that_asks_for_http1_gets_it(proxy):
+    class Picky(Origin):
+        def __init__(self):
+            context = server_context()
+            context.set_alpn_protocols(["h2", "http/1.1"])
+            super().__init__(context=context)
+            http1 = self._serve
+            self._serve = lambda sock: (refuse if sock.selected_alpn_protocol() == "h2" else http1)(sock)
+
+    def refuse(sock):
+        peer = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False))
+        peer.initiate_connection()
+        while data := sock.recv(65536):
+            for event in peer.receive_data(data):
+                if isinstance(event, h2.events.StreamEnded):
+                    peer.reset_stream(event.stream_id, h2.errors.ErrorCodes.HTTP_1_1_REQUIRED)
+            sock.sendall(peer.data_to_send())
+
+    with Picky() as origin:
+        assert proxy.curl("--http2", "--data", "words", origin.url()).stdout == b"ok"
+        assert ([request.body for request in origin.requests], origin.connections) == ([b"words"], 2)

@@ -64,11 +64,13 @@ class HeldBody:
         await self.discard()
 
     async def chunks(self) -> AsyncIterator[bytes]:
-        for offset in range(0, self.size, CHUNK_SIZE):
+        for start in range(0, self.size, MEMORY_LIMIT):
             if self._spool:
-                yield await in_thread(partial(os.pread, self._spool.fileno(), CHUNK_SIZE, offset))
+                batch = await in_thread(partial(os.pread, self._spool.fileno(), MEMORY_LIMIT, start))
             else:
-                yield self._content[offset : offset + CHUNK_SIZE]
+                batch = self._content[start : start + MEMORY_LIMIT]
+            for offset in range(0, len(batch), CHUNK_SIZE):
+                yield batch[offset : offset + CHUNK_SIZE]
 
     @property
     def whole(self) -> bytes | None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from mitmproxy.http import Headers, Request, Response
+from msgspec.structs import replace
 
 from egressguard import state
 from egressguard.model import Decision, Inspection
@@ -13,7 +14,7 @@ from egressguard.net import git, grpc, replies
 from egressguard.net.body import STALL_SECONDS, HeldBody, NoRoom, read_soon
 from egressguard.net.checkpoint import INLINE_LIMIT, Checkpoint, Denied, in_thread, with_content
 from egressguard.net.issued import IssuedTokens
-from egressguard.net.link import Channel, Link, Refused
+from egressguard.net.link import Channel, Link, Refused, WantsHttp1
 from egressguard.net.messages import duplex
 from egressguard.net.request import Malformed, Outbound, check_headers, header_fields, scan_fields
 from egressguard.net.upstream import Unreachable, Upstreams, parent_refusal
@@ -64,6 +65,9 @@ class Exchange:
         outbound, checkpoint = self._outbound, self._checkpoint
         scan = partial(outbound.scan, checkpoint.guard.scanner)
         self._found(scan() if outbound.size <= INLINE_LIMIT else await in_thread(scan))
+        if any(finding.place == "method" for finding in self._action.content.findings):
+            # In upper case, the value would no longer be recognised and kept out of the trace.
+            self._action = replace(self._action, method="METHOD-WITH-A-FINDING")
         if not outbound.consistent:
             raise checkpoint.refusal(
                 self._action,
@@ -122,6 +126,8 @@ class Exchange:
             if streamed or self._client.sent_head or not (stale or isinstance(error, Refused)):
                 raise
             self._close_server()
+            if isinstance(error, WantsHttp1):
+                self._route = self._route._replace(http2=False)
             await self._converse(await self._upstreams.new_link(self._route, addresses))
 
     async def _converse(self, link: Link) -> None:

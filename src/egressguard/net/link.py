@@ -27,6 +27,10 @@ class Refused(Disconnected):
     """The server declined a stream before acting on it, so it is safe to send again."""
 
 
+class WantsHttp1(Refused):
+    """As IIS answers over HTTP/2 where it needs NTLM or a client certificate."""
+
+
 class Channel(Inbox):
     """One request and its response, as seen from one side. What is sent leaves at the next `flush`."""
 
@@ -311,5 +315,12 @@ class Link:
         elif isinstance(event, http.RequestTrailers | http.ResponseTrailers):
             channel.trailers = event.trailers
         elif isinstance(event, http.RequestProtocolError | http.ResponseProtocolError):
-            kind = Refused if "REFUSED_STREAM" in event.message else Disconnected
-            channel.fail(kind("the message was cut off"))
+            channel.fail(_failure(event))
+
+
+def _failure(event: http.RequestProtocolError | http.ResponseProtocolError) -> Disconnected:
+    if event.code is http.ErrorCode.HTTP_1_1_REQUIRED:
+        return WantsHttp1("it asked for HTTP/1.1")
+    if "REFUSED_STREAM" in event.message:
+        return Refused("it refused the request")
+    return Disconnected("the message was cut off")
