@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 from egressguard.model import Category, Finding
 from egressguard.overlay.content import Masks
 from egressguard.overlay.swap import Swap
+from egressguard.store.vault import Secret
 
 words = st.text("abcdef", min_size=3, max_size=40).map(lambda word: f"<{word}>".encode())
 
@@ -28,4 +29,10 @@ def test_the_longer_of_two_nested_strings_wins():
 def test_values_that_would_share_a_mask_get_different_ones():
     masks, finding = Masks(), Finding("PASSWORD", Category.CREDENTIAL, 0, 6, "0" * 32)
     placeholders = [masks.secret_for(value, finding).placeholder for value in (b"first!", b"second")]
-    assert masks.reveal.apply(b" ".join(placeholders)) == b"first! second"
+    assert masks.reveal(b" ".join(placeholders)) == b"first! second"
+
+
+def test_placeholders_that_overlap_never_leave_part_of_a_value():
+    finding = Finding("PASSWORD", Category.CREDENTIAL, 0, 6, "0" * 16)
+    masks = Masks([Secret(b"first-one", b"MASK_a_MA", finding), Secret(b"second", b"MASK_b", finding)])
+    assert masks.reveal(b"MASK_a_MASK_b") == b"first-oneSK_b"

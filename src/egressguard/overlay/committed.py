@@ -28,7 +28,8 @@ def committed_values(folder: RealFolder, path: str, content: bytes, values: Coll
     if not _belongs_to(Path(folder.location), own_folder, common_folder):
         return set()
     blob = _committed_blob(common_folder, tree, os.fsencode(prefix + name), content)
-    held = {value for value in values if value in blob}
+    blob = _unspaced(blob)  # A checkout may have other line ends, and an edit other indentation.
+    held = {value for value in values if _unspaced(value) in blob} if blob else set()
     return held if held and not _borrows_objects(common_folder / "objects") else set()
 
 
@@ -37,6 +38,10 @@ def is_git_setting(folder: RealFolder, path: str) -> bool:
     place = Path(folder.location, path)
     is_named_so = place.name.startswith((".git", ".netrc")) or place.parent.name == "git"
     return is_named_so and not _in_repository(folder, path)
+
+
+def _unspaced(text: bytes) -> bytes:
+    return text.translate(None, b" \t\r\n")
 
 
 def _in_repository(folder: RealFolder, path: str) -> bool:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from egressguard.detect import mask
 from egressguard.model import Finding
+from egressguard.overlay.spelling import Spellings
 from egressguard.overlay.swap import Swap
 from egressguard.store.vault import Secret
 
@@ -41,14 +42,25 @@ class Masks:
         #: Value to placeholder, for all of them; `hide` has those that are being withheld.
         self.known = Swap()
         self.hide = Swap()
-        self.reveal = Swap()
+        self._reveal = Swap()
+        self._spellings = Spellings()
         self.extend(secrets)
 
     def extend(self, secrets: Iterable[Secret]) -> None:
         for secret in secrets:
+            if secret.placeholder not in self._reveal:
+                self._spellings.add(secret)
             self.secrets.setdefault(secret.value, secret)
             self.known.add(secret.value, secret.placeholder)
-            self.reveal.add(secret.placeholder, secret.value)
+            self._reveal.add(secret.placeholder, secret.value)
+
+    def reveal(self, view: bytes) -> bytes:
+        """With each whole placeholder made real, even if its indentation, line ends or encoding changed."""
+        real = self._reveal.apply_apart(view)
+        if respelt := list(self._spellings.find(real)):
+            self.extend(respelt)
+            return self._reveal.apply_apart(view)
+        return real
 
     def secret_for(self, value: bytes, finding: Finding) -> Secret:
         if value not in self.secrets:
@@ -66,7 +78,7 @@ class Masks:
     def _free_placeholder(self, value: bytes, finding: Finding) -> bytes:
         """Two short values, or two spellings of one, can share a mask; saving would then mix them up."""
         for _ in range(_PLACEHOLDER_TRIES):
-            if (placeholder := mask(value, finding)) not in self.reveal:
+            if (placeholder := mask(value, finding)) not in self._reveal:
                 return placeholder
             finding = replace(finding, digest=hashlib.sha256(finding.digest.encode()).hexdigest())
         raise OverflowError("too many values of this length to tell their masks apart")

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from egressguard.model import Operation
 from egressguard.overlay import syscalls
-from egressguard.overlay.folder import Target, failure, identity, proc_path
+from egressguard.overlay.folder import READING, Target, failure, identity, proc_path
 from egressguard.overlay.moves import Moves
 from egressguard.overlay.reading import Reader
 from egressguard.overlay.services import Services
@@ -55,7 +55,7 @@ class FileSystem:
             # Before the real open: closing a file of the guard's own would drop its database locks.
             self._gate.require_early(self._gate.action(Operation.READ, target.path), pid)
         if access == os.O_RDONLY and not flags & os.O_TRUNC:
-            file = Reader(self._services, target, *self.folder.reach(target, os.O_RDONLY | os.O_NONBLOCK))
+            file = Reader(self._services, target, *self.folder.reach(target, READING))
         else:
             appends = flags & (os.O_APPEND | os.O_TRUNC) == os.O_APPEND
             operation = Operation.APPEND if appends else Operation.WRITE
@@ -71,6 +71,7 @@ class FileSystem:
         descriptor = self.folder.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, self._first_mode(mode))
         try:
             self._give_away(path, mode, caller)
+            self._moves.note_arrival(path)
             status = os.fstat(descriptor)
         except BaseException:
             os.close(descriptor)
@@ -123,6 +124,8 @@ class FileSystem:
 
     def remove(self, path: str, pid: int, *, is_dir: bool) -> None:
         self._require(Operation.DELETE, path, pid, is_dir=is_dir)
+        if not is_dir:
+            self._moves.note_deletion(path)
         parent, name = self.folder.parent(path)
         with parent:
             (os.rmdir if is_dir else os.unlink)(name, dir_fd=parent)

@@ -11,6 +11,8 @@ from msgspec import Struct
 
 from egressguard.overlay.syscalls import open_beneath
 
+#: Never waits, even if the host has just put a FIFO in the file's place.
+READING = os.O_RDONLY | os.O_NONBLOCK
 _PATH_MAX = 4096
 # File times move in ticks of up to 10 ms, so a second change within one tick would leave no trace.
 _SETTLE_NANOSECONDS = 20_000_000

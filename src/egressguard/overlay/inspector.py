@@ -12,7 +12,7 @@ from egressguard.model import Inspection
 from egressguard.overlay import search
 from egressguard.overlay.committed import committed_values
 from egressguard.overlay.content import NOTHING, Content, Found, Masks
-from egressguard.overlay.folder import Descriptor, RealFolder, Target, identity, settled_stamp, stamp
+from egressguard.overlay.folder import READING, Descriptor, RealFolder, Target, identity, settled_stamp, stamp
 from egressguard.overlay.masker import Masker
 
 #: Up to this size a scan takes about a millisecond, which is not worth a change of thread.
@@ -141,23 +141,25 @@ class Inspector:
 
     def _survey_slowly(self, scanner: Scanner, masks: Masks | None, target: Target, inode: int) -> None:
         try:
-            descriptor, status = self._folder.reach(target, os.O_RDONLY | os.O_NONBLOCK)
+            descriptor, status = self._folder.reach(target, READING)
         except OSError:
             self._finished[inode] = _Survey(None, NOTHING)  # Moved meanwhile: its reads will be scanned.
             return
         with descriptor:
             version = settled_stamp(status)
             found = search.search_file(scanner, masks, descriptor, status.st_size)
-            committed = self._committed(target.path, descriptor, status.st_size, found)
+            committed = self._committed(target, descriptor, status.st_size, found)
         self._finished[inode] = _Survey(version, found, committed)
 
-    def _committed(self, path: str, descriptor: Descriptor, size: int, found: Found) -> frozenset[bytes]:
+    def _committed(self, target: Target, descriptor: Descriptor, size: int, found: Found) -> frozenset[bytes]:
         # Under `on_read: deny` a committed value is refused like any other.
         if not found.values or size > WHOLE_BYTES or self._guard.policy.on_read == "deny":
             return frozenset()
+        if self._masker.is_spared(target):
+            return frozenset()  # No need to start git.
         try:
             return frozenset(
-                committed_values(self._folder, path, os.pread(descriptor, size, 0), found.values)
+                committed_values(self._folder, target.path, os.pread(descriptor, size, 0), found.values)
             )
         except OSError:
             return frozenset()

@@ -3,18 +3,18 @@
 import errno
 import os
 import stat
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 
 from egressguard.model import Operation
 from egressguard.overlay import search
 from egressguard.overlay.content import Content, Found
-from egressguard.overlay.folder import Target, failure, identity, write_all
+from egressguard.overlay.folder import READING, Target, failure, identity, write_all
 from egressguard.overlay.inspector import INLINE_BYTES
+from egressguard.overlay.kinds import python_source
 from egressguard.overlay.services import Services
 from egressguard.store.vault import Secret
-
-_READING = os.O_RDONLY | os.O_NONBLOCK
 
 
 class Moves:
@@ -22,13 +22,20 @@ class Moves:
         self._services = services
         self._folder = services.folder
         self._gate = services.gate
+        #: By the name of a masked file: the files that were made with that name, and those deleted.
+        self._made: defaultdict[str, set[str]] = defaultdict(set)
+        self._deleted: defaultdict[str, set[str]] = defaultdict(set)
 
     def check_rename(self, old: str, new: str, status: os.stat_result, pid: int) -> None:
         gate, is_dir = self._gate, stat.S_ISDIR(status.st_mode)
         gate.require(gate.action(Operation.RENAME, old, new, is_dir), pid)
+        if stat.S_ISREG(status.st_mode):
+            self._check_packaging(old, new)
         for below, kind in self._folder.walk(old) if is_dir else ():
             carry = gate.action(Operation.CARRY, old + below, new + below, kind == stat.S_IFDIR)
             gate.require_quietly(carry, pid)
+            if kind == stat.S_IFREG:
+                self._check_packaging(old + below, new + below)
         for below in self._files_across_git(old, new, status):
             self._check_crossing(old + below, new + below, pid)
 
@@ -38,6 +45,30 @@ class Moves:
             gate.require(gate.action(Operation.LINK, old, new), pid)
         if self._crosses_git(source.path, new):
             raise failure(errno.EXDEV)
+        if stat.S_ISREG(self._folder.stat(source.path).st_mode):
+            self._check_packaging(source.path, new)
+
+    def note_arrival(self, path: str) -> None:
+        """A file gets this name. It may be a masked one that comes back from another file system."""
+        masker, name = self._services.masker, os.path.basename(path)
+        if not masker.masked_names or not self._services.masks_apply(Target(path)):
+            return
+        if name in masker.masked_names:
+            self._made[name].add(path)
+            for origin in self._deleted[name]:
+                if not self._folder.find(origin):
+                    masker.inherit(path, origin)
+        elif source := python_source(path):
+            masker.inherit(path, source)
+
+    def note_deletion(self, path: str) -> None:
+        """Before a file is deleted. To copy it under the same name and delete it is to move it."""
+        masker, name = self._services.masker, os.path.basename(path)
+        if name not in masker.masked_names or not (secrets := masker.kept(path)):
+            return
+        self._deleted[name].add(path)
+        for copy in self._made[name] - {path}:
+            self._restore(copy, secrets)
 
     def remember(self, path: str, status: os.stat_result) -> None:
         """Before a file is replaced: its successor may hold the masks of values that it has."""
@@ -54,11 +85,10 @@ class Moves:
         masker = self._services.masker
         if not self._services.masks_apply(Target(new)):
             return
+        self.note_arrival(new)
         leaving = masker.kept_from(old)
         for below, secrets in masker.kept_from(new).items():
-            status = self._folder.find(old + below)
-            if status and stat.S_ISREG(status.st_mode):
-                self._restore(Target(old + below), secrets)
+            self._restore(old + below, secrets)
         for below, secrets in leaving.items():
             masker.keep(new + below, secrets)
 
@@ -66,9 +96,13 @@ class Moves:
         """`sed -i` reads through a symbolic link, and then puts its edited copy in the link's place."""
         with self._folder.pin(path) as link:
             destination = os.path.join(os.path.dirname(path), os.readlink("", dir_fd=link))
-        masker = self._services.masker
-        if secrets := masker.kept_from(os.path.normpath(destination)).get(""):
-            masker.keep(path, secrets)
+        self._services.masker.inherit(path, os.path.normpath(destination))
+
+    def _check_packaging(self, old: str, new: str) -> None:
+        """A file's secrets are learnt before it can pass for part of a package, so that they stay masked."""
+        is_spared, target = self._services.masker.is_spared, Target(old)
+        if is_spared(Target(new)) and not is_spared(target) and self._services.masks_apply(target):
+            self._withholds(target)
 
     def _crosses_git(self, old: str, new: str) -> bool:
         return self._services.masks_apply(Target(old)) != self._services.masks_apply(Target(new))
@@ -97,7 +131,7 @@ class Moves:
 
     def _withholds(self, target: Target) -> bool:
         inspector = self._services.inspector
-        descriptor, status = self._folder.reach(target, _READING)
+        descriptor, status = self._folder.reach(target, READING)
         content = inspector.acquire(status)
         try:
             inspection = inspector.survey_now(content, target, descriptor, status)
@@ -107,8 +141,10 @@ class Moves:
             inspector.release(content)
             os.close(descriptor)
 
-    def _restore(self, target: Target, secrets: list[Secret]) -> None:
-        inspector = self._services.inspector
+    def _restore(self, path: str, secrets: list[Secret]) -> None:
+        inspector, target, status = self._services.inspector, Target(path), self._folder.find(path)
+        if not (status and stat.S_ISREG(status.st_mode)):
+            return
         descriptor, status = self._folder.reach_to_edit(target)
         content = inspector.acquire(status)
         try:
@@ -125,7 +161,7 @@ class Moves:
         masks = content.adopt(())
         end = min(status.st_size, start + search.PIECE_BYTES)
         old, offset = search.read_around(descriptor, masks, start, end)
-        new = masks.reveal.apply(old)
+        new = masks.reveal(old)
         if new == old:
             return
         self._services.masker.judge(content, target, Found(masks.find(new, offset)), status.st_nlink)

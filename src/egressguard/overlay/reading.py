@@ -1,13 +1,16 @@
 """An open file, as far as reading goes: no byte is served that has not been scanned."""
 
 import os
+import stat
+from contextlib import closing
 
 from egressguard.model import CLEAN, Inspection, Operation
 from egressguard.overlay import search
 from egressguard.overlay.committed import is_git_setting
 from egressguard.overlay.content import NOTHING
-from egressguard.overlay.folder import Target, settled_stamp, stamp
+from egressguard.overlay.folder import READING, Target, settled_stamp, stamp
 from egressguard.overlay.gate import is_git
+from egressguard.overlay.kinds import is_packaged, python_source
 from egressguard.overlay.services import Services
 
 
@@ -75,6 +78,8 @@ class Reader:
         # Git asks afresh about a masked file: the person may have committed its values since.
         is_known = content.found is not None and content.stamp == stamp(status)
         if not is_known or (content.is_masked and is_git(pid)):
+            if (source := python_source(self.target.path)) and not is_packaged(source):
+                self._inherit_from(source, pid)
             any_size = status.st_size > search.PIECE_BYTES and (
                 services.guard.policy.on_read == "deny" or is_git(pid)
             )
@@ -82,6 +87,16 @@ class Reader:
                 content, self.target, self.descriptor, status, any_size=any_size
             )
         return services.masker.judge(content, self.target, content.found or NOTHING, status.st_nlink)
+
+    def _inherit_from(self, source: str, pid: int) -> None:
+        """Python reads bytecode without opening its source, whose secrets it holds. May raise Pending."""
+        services, target = self._services, Target(source)
+        status = services.folder.find(source)
+        if not (status and stat.S_ISREG(status.st_mode)):
+            return
+        with closing(Reader(services, target, *services.folder.reach(target, READING))) as file:
+            file._inspect(pid)
+        services.masker.inherit(self.target.path, source)
 
     def _inspect_part(self, data: bytes, offset: int, start: int, end: int) -> Inspection:
         """Judge start:end, given the bytes around it from `offset` on, unless this version is known."""
@@ -106,7 +121,8 @@ class Reader:
                 pid,
                 "files.masked_from_git",
                 f"{path} holds a secret that is shown masked, and git would store the mask in its place",
-                "Add the file to .gitignore, or commit it from outside the guard.",
+                "Add the file to .gitignore. If git tracks it, move the secret to a file that git ignores, "
+                "or commit it from outside the guard.",
             )
         gate.require(action, pid)
         self._cleared |= {finding.digest for finding in inspection.findings}

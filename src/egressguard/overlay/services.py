@@ -19,7 +19,10 @@ class Services:
         self.folder = RealFolder(mount.root)
         self.gate = Gate(guard, mount.seen_as, on_denial)
         self.authorship = Authorship(guard, vault, backlog)
-        self.masker = Masker(self.folder, self.gate, vault, self.authorship.was_written)
+        spares_packages = guard.policy.on_read != "deny"
+        self.masker = Masker(
+            self.folder, self.gate, vault, self.authorship.was_written, spares_packages=spares_packages
+        )
         self.inspector = Inspector(guard, self.folder, self.masker)
 
     def masks_apply(self, target: Target) -> bool:

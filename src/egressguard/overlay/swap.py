@@ -52,6 +52,17 @@ class Swap:
                 result[start:end] = self._replacements[old]
         return data if result is None else bytes(result)
 
+    def apply_apart(self, data: bytes) -> bytes:
+        """As `apply`, but every replacement stays whole: a string that overlaps a longer one is left."""
+        result, taken = bytearray(data), bytearray(len(data))
+        for old in sorted(self._candidates(data), key=len, reverse=True):
+            end = 0
+            while (start := data.find(old, end)) >= 0:
+                end = start + len(old)
+                if taken.find(1, start, end) < 0:
+                    result[start:end], taken[start:end] = self._replacements[old], b"\1" * len(old)
+        return bytes(result)
+
     def _candidates(self, data: bytes) -> Iterable[bytes]:
         if len(self._replacements) <= _FEW:
             return self._replacements

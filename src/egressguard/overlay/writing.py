@@ -150,7 +150,7 @@ class Writer(Reader):
         """
         old, start = search.read_around(self.descriptor, masks, offset, offset + len(data))
         view = _patched(masks.hide.apply(old), offset - start, data)
-        new = masks.reveal.apply(view)
+        new = masks.reveal(view)
         if new == _patched(old, offset - start, data):
             return False
         restored = Found(masks.find(new, start))
