@@ -74,10 +74,10 @@ def env(
     ca_path = ca_path or (_CONTAINER_BUNDLE if docker else str(bundle))
     url = _proxy_url(address, Login(name, replicas is not None) if name else None, remote=docker)
     store, store_path = java_bundle(bundle), f"{os.path.splitext(ca_path)[0]}.p12"
-    variables = client_environment(url, ca_path, no_proxy=_CONTAINER_NO_PROXY if docker else "")
+    no_proxy, inherited = (_CONTAINER_NO_PROXY, {}) if docker else ("", dict(os.environ))
+    variables = client_environment(url, ca_path, no_proxy=no_proxy, inherited=inherited)
     java = java_options(url, store_path, exempt_loopback=docker)
-    inherited = "" if docker else os.environ.get("JAVA_TOOL_OPTIONS", "").removesuffix(java)
-    variables["JAVA_TOOL_OPTIONS"] = f"{inherited.rstrip()} {java}".lstrip()
+    variables["JAVA_TOOL_OPTIONS"] = f"{variables.get('JAVA_TOOL_OPTIONS', '')} {java}".lstrip()
     if ca_path == str(bundle):  # wget does not start if the file is missing, as it may be elsewhere.
         variables["SYSTEM_WGETRC"] = str(wget_settings(bundle))
     for variable, value in variables.items():

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from egressguard import state
 from egressguard.model import GuardError
+from egressguard.net.clients import WGET_SETTINGS
 
 _CERTIFICATE_VARIABLE = "EGRESSGUARD_CA_CERT"
 _KEY_VARIABLE = "EGRESSGUARD_CA_KEY"
@@ -79,7 +80,7 @@ def java_bundle(bundle: Path) -> Path:
 
 def wget_settings(bundle: Path) -> Path:
     """A wgetrc that names `bundle`, since wget reads no CA variable where it is built on GnuTLS."""
-    _refresh(path := bundle.with_name("wgetrc"), b"ca_certificate = %s\n" % os.fsencode(bundle))
+    _refresh(path := bundle.with_name(WGET_SETTINGS), b"ca_certificate = %s\n" % os.fsencode(bundle))
     return path
 
 

@@ -1,6 +1,9 @@
 """The environment variables that point common clients at the proxy and its CA."""
 
+import os
+import re
 import shlex
+from collections.abc import Mapping
 from urllib.parse import unquote, urlsplit
 
 # curl reads only the lower-case `http_proxy`, and Go prefers the upper-case names.
@@ -19,17 +22,35 @@ _CA_VARIABLES = (
     "NIX_SSL_CERT_FILE",
     "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
 )
+_JAVA_OPTION = re.compile(r"""(?:'[^']*'|"[^"]*"|\S)+""")
+_JAVA_PROXY_OPTION = re.compile(
+    r"""['"]?-D(?:https?\.(?:proxy|nonProxy)|javax\.net\.ssl\.trustStore|jdk\.http\.auth)"""
+)
+WGET_SETTINGS = "egressguard.wgetrc"
 
 
-def client_environment(proxy_url: str, bundle: str, *, no_proxy: str) -> dict[str, str]:
+def client_environment(
+    proxy_url: str, bundle: str, *, no_proxy: str, inherited: Mapping[str, str] = os.environ
+) -> dict[str, str]:
     """`no_proxy` is set even when empty, so that an inherited value cannot exempt a host."""
     return {
+        **_without_other_proxy(inherited),
         **dict.fromkeys(_PROXY_VARIABLES, proxy_url),
         "NO_PROXY": no_proxy,
         "no_proxy": no_proxy,
         "NODE_USE_ENV_PROXY": "1",
         **dict.fromkeys(_CA_VARIABLES, bundle),
     }
+
+
+def _without_other_proxy(inherited: Mapping[str, str]) -> dict[str, str]:
+    """Undoes what would send Java or wget to another proxy or CA, as an earlier `env` does."""
+    undone = {}
+    if options := _JAVA_OPTION.findall(inherited.get("JAVA_TOOL_OPTIONS", "")):
+        undone["JAVA_TOOL_OPTIONS"] = " ".join(each for each in options if not _JAVA_PROXY_OPTION.match(each))
+    if inherited.get("SYSTEM_WGETRC", "").endswith(WGET_SETTINGS):
+        undone["SYSTEM_WGETRC"] = os.devnull
+    return undone
 
 
 def java_options(proxy_url: str, trust_store: str, *, exempt_loopback: bool) -> str:
