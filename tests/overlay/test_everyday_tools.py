@@ -63,6 +63,15 @@ def test_a_committed_key_is_not_masked_in_a_checkout_with_other_line_ends(overla
     assert git(overlay.seen, "status", "--short").stdout == ""
 
 
+def test_a_fixture_that_was_moved_and_edited_can_be_committed(overlay, key):
+    put(overlay.real / "old", f"TOKEN={key}\n")
+    for command in ("init", "add .", "commit -m Start", "mv old new"):
+        git(overlay.real, *command.split())
+    shell(overlay.real, "echo more >> new")
+    git(overlay.seen, "commit", "-am", "Move it")
+    assert git(overlay.real, "show", "HEAD:new").stdout == f"TOKEN={key}\nmore\n"
+
+
 @pytest.mark.parametrize(
     "move", ["mv old {away}/x; mv {away}/x new", "cp -r old new; rm -r old", "cp -r old new; rm old/.env"]
 )

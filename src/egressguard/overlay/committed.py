@@ -1,8 +1,8 @@
-"""Which of a file's values its committed version holds. Git hands those out anyway, so none is masked."""
+"""Which of a file's values its committed or staged version holds. Git hands those out anyway."""
 
 import hashlib
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import lru_cache
 from pathlib import Path
 
@@ -27,9 +27,12 @@ def committed_values(folder: RealFolder, path: str, content: bytes, values: Coll
         own_folder, common_folder = Path(place, own).resolve(), Path(place, common).resolve()
     if not _belongs_to(Path(folder.location), own_folder, common_folder):
         return set()
-    blob = _committed_blob(common_folder, tree, os.fsencode(prefix + name), content)
-    blob = _unspaced(blob)  # A checkout may have other line ends, and an edit other indentation.
-    held = {value for value in values if _unspaced(value) in blob} if blob else set()
+    held: set[bytes] = set()
+    for blob in _stored_versions(own_folder, common_folder, tree, prefix + name, content):
+        unspaced = _unspaced(blob)  # A checkout may have other line ends, and an edit other indentation.
+        held.update(value for value in values if _unspaced(value) in unspaced)
+        if len(held) == len(values):
+            break
     return held if held and not _borrows_objects(common_folder / "objects") else set()
 
 
@@ -48,20 +51,25 @@ def _in_repository(folder: RealFolder, path: str) -> bool:
     return any(os.path.lexists(above / ".git") for above in Path(folder.location, path).parents)
 
 
-def _committed_blob(repository: Path, tree: str, path: bytes, content: bytes) -> bytes:
-    """The blob at that path, or the content itself if it is committed under any name."""
+def _stored_versions(own: Path, common: Path, tree: str, path: str, content: bytes) -> Iterator[bytes]:
+    """The content itself if it is committed under any name; else the file in HEAD, and in the index."""
     if len(tree) not in _HASHES or not tree.isalnum():
-        return b""
-    listing = _listing(repository, tree)
+        return
+    listing = _listing(common, tree)
     if _object_name(content, tree) + b"\t" in listing:
-        return content
-    end = listing.find(b"\t" + path + b"\0")
-    name = listing[end - len(tree) : end]
-    if end < 0 or not name.isalnum():
-        return b""
-    blob = git.ask(repository, "--git-dir=.", "cat-file", "blob", name.decode()) or b""
+        yield content
+        return
+    if (end := listing.find(b"\t" + os.fsencode(path) + b"\0")) >= 0:
+        yield from _blob(common, listing[end - len(tree) : end], tree)
+    staged = git.ask(own, "--git-dir=.", "rev-parse", "--verify", "--quiet", f":0:{path}") or b""
+    yield from _blob(common, staged.strip(), tree)
+
+
+def _blob(repository: Path, name: bytes, like: str) -> Iterator[bytes]:
+    blob = name.isalnum() and git.ask(repository, "--git-dir=.", "cat-file", "blob", name.decode())
     # Only someone who knows the content can name it rightly, and git does not check that here.
-    return blob if _object_name(blob, tree) == name else b""
+    if blob and _object_name(blob, like) == name:
+        yield blob
 
 
 @lru_cache(maxsize=4)
