@@ -155,12 +155,13 @@ def test_categories_entities_and_ignore_choose_what_is_reported(make_scanner, fo
 
 
 @pytest.mark.parametrize("write", ["{:d}.0", '"{:,d}"', "{:_d}"])
-def test_a_card_that_a_spreadsheet_wrote_as_a_number(scanner, write):
-    card = secrets.card()
-    cell = write.format(int(card)).replace("_", " ")
-    (finding,) = scanner.scan(f"name;note;card\n{'Ada ' * 20};none;{cell}\n".encode()).findings
-    assert finding.digest == scanner.scan(card.encode()).findings[0].digest
+@pytest.mark.parametrize(("heading", "make"), [("card", secrets.card), ("mobile", secrets.cn_mobile)])
+def test_a_value_that_a_spreadsheet_wrote_as_a_number(scanner, write, heading, make):
+    value = make()
+    cell = write.format(int(value)).replace("_", " ")
+    (finding,) = scanner.scan(f"name;note;{heading}\n{'Ada ' * 20};none;{cell}\n".encode()).findings
+    assert finding.digest == scanner.scan(value.encode()).findings[0].digest
 
 
-def test_a_large_number_in_thousands_is_no_card(found):
-    assert found(f"about {int(secrets.card()):,} operations") == []
+def test_a_large_number_in_thousands_is_nothing(found):
+    assert found(f"about {int(secrets.card()):,} or {int(secrets.cn_mobile()):,} operations") == []

@@ -234,3 +234,14 @@ def test_a_short_powershell_command(scanner, encoding):
     assert digests(scanner.scan(b"-enc " + base64.b64encode(f"use {key}".encode(encoding)))) == digests(
         scanner.scan(key.encode())
     )
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_grpc_web_as_text(scanner, compressed):
+    card = secrets.card().encode()
+    messages = [samples.proto(1, b"hello"), b"\x08\x01" + samples.proto(6, card)]
+    packed = [gzip.compress(message) if compressed else message for message in messages]
+    body = b"".join(base64.b64encode(bytes([compressed]) + len(each).to_bytes(4) + each) for each in packed)
+    assert digests(scanner.scan(body, media_type="application/grpc-web-text+proto")) == digests(
+        scanner.scan(card)
+    )

@@ -19,6 +19,7 @@ _BECH32 = "QPZRY9X8GF2TVDW0S3JN54KHCE6MUA7L"
 _BECH32_GENERATOR = (0x3B6A57B2, 0x26508E6D, 0x1EA119FA, 0x3D4233DD, 0x2A1462B3)
 _BASE58 = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
 _OPENAI_ISSUERS = ("https://auth.openai.com", "https://auth.openai.com/", "https://auth0.openai.com/")
+_NOT_BASE64 = bytes(byte for byte in range(256) if chr(byte) not in _BASE62 + "+/-_")
 _URL_ALPHABET = bytes.maketrans(b"-_", b"+/")
 _ARMOUR = re.compile(
     rb"-{4,5} ?(?:BEGIN|END)[A-Z0-9 ]+-{4,5}|(?:Proc-Type|DEK-Info|Version|Comment): [^\r\n]*"
@@ -29,7 +30,7 @@ _KEY_LINE = re.compile(rb"\d{1,6}[\t:|\xe2-]|([A-Za-z0-9+/=]{2,})")
 
 def decode_base64(text: bytes) -> bytes:
     """Either alphabet, with or without padding; a last character that completes no byte is dropped."""
-    text = text.translate(_URL_ALPHABET, b"=")
+    text = text.translate(_URL_ALPHABET, _NOT_BASE64)
     return binascii.a2b_base64(text[: len(text) - (len(text) % 4 == 1)] + b"==")
 
 

@@ -48,6 +48,7 @@ _NORTH_AMERICAN = re.compile(rb"(?:(?:00)?1[ .-])?(?:\(\d{3}\) ?\d{3}[ .-]|\d{3}
 # Five pairs are a French number, but more often bytes in hex or a path in SVG.
 _WITH_TRUNK_PREFIX = re.compile(rb"(?!(?:\d\d[ .-]){4})\(?0[1-9]\d{0,3}\)?(?:[ .-]\d{2,8}){1,4}")
 _CHINESE_MOBILE = re.compile(rb"(?:(?:00)?86[ -]?)?1[3-9]\d([ -]?)\d{4}\1\d{4}")
+_IN_THOUSANDS = re.compile(rb"(?<![\d+])(?<!\d[ .])1[3-9]([,. ])\d{3}\1\d{3}\1\d{3}(?!\d|\1\d)")
 _CHINESE_TEXT = re.compile(rb"[\xe4-\xe9][\x80-\xbf]{2}|\\u[4-9][0-9a-fA-F]{3}")
 # Presidio's default regions, with China and Australia.
 _TRUNK_REGIONS = ("GB", "DE", "FR", "IL", "IN", "BR", "CN", "AU")
@@ -104,6 +105,8 @@ def _is_valid(number: str, region: str | None, *, or_possible: bool = False) -> 
 
 
 def _phone(text: bytes, at: int) -> Hit | None:
+    if mobile := _IN_THOUSANDS.search(text, max(0, at - 14), at + 2):
+        return Hit(PHONE, *mobile.span(), mobile[0].translate(None, b",. "))
     # One trigger ends after the number, at a label such as `fax`.
     digit = _LAST_DIGIT.match(text, max(0, at - 12), at)
     match = match_at(_PHONE_NUMBER, text, digit.end(), 32, 40) if digit else None
@@ -150,6 +153,9 @@ def _speaks_for_itself(text: bytes, start: int, number: bytes) -> bool:
 
 def _phone_among_peers(text: bytes, hit: Hit) -> bool:
     """Eleven bare digits are a Chinese mobile number, or the id of a build."""
+    if _IN_THOUSANDS.fullmatch(text, hit.start, hit.end):  # A spreadsheet's doing, in a column of phones.
+        announced = series.is_announced(text, hit.start, _PHONE_BEFORE)
+        return announced or bool(series.is_headed(text, hit, _PHONE_CONTEXT))
     start = max(0, hit.start - 64)
     if (
         not text[hit.start : hit.end].isdigit()
@@ -177,6 +183,7 @@ DETECTORS = {
             rf"{WORD_START}(?:86)?1[3-9]\d[ -]?\d{{4}}[ -]?\d{{4}}\b",
             rf"(?i)(?:{_PHONE_WORDS})[^\d]{{0,28}}\d(?:[ ().-]{{0,2}}\d){{6}}",
             rf"(?i)\d\d{_PHONE_LABEL}",
+            r"\b1[3-9][,. ]\d{3}[,. ]\d{3}[,. ]\d{3}",
         ),
         _phone,
         behind=112,

@@ -29,6 +29,8 @@ def members(
             yield from protobuf.message_members(file, budget)
         case "grpc":
             yield from protobuf.grpc_members(file, budget)
+        case "grpc-text":
+            yield Member(protobuf.frames_in_base64(file), media_type="application/grpc")
         case "sealed":
             raise Sealed("it is encrypted")
         case "foreign":

@@ -19,6 +19,7 @@ _SIGNATURE = re.compile(
     rb"|(?P<git>PACK\0\0\0[\x02\x03]|# v[23] git bundle\n"
     rb"|[0-9a-f]{4}(?:[0-9a-f]{40,64} [0-9a-f]{6}|shallow [0-9a-f]{40}|push-cert\0))"
     rb"|(?P<multipart>(?:\r\n)?--[ -~]{1,70}\r?\n(?i:content-))"
+    rb"|(?P<grpc>\x01[\0-\x07][\0-\xff]{3}\x1f\x8b\x08)"
     rb"|(?P<ar>!<arch>\n)"
     rb"|(?P<office>\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1)"
     rb"|(?P<sealed>Salted__[^\n]{0,8}[\0-\x08\x80-\xff]|age-encryption\.org/v1\n->)"
@@ -49,7 +50,9 @@ def identify(head: bytes, media_type: str) -> str:
         return match.lastgroup or ""
     if head.startswith(b"ustar", 257):
         return "tar"
-    if "grpc" in media_type and head.startswith((b"\0", b"\1")):
+    if "grpc-web-text" in media_type:
+        return "grpc-text"
+    if ("grpc" in media_type or "/connect+" in media_type) and head.startswith((b"\0", b"\1")):
         return "grpc"
     if "proto" in media_type or (head and head[0] in _PROTOBUF_START):
         return "protobuf"

@@ -11,6 +11,7 @@ from egressguard.detect import formats
 from egressguard.detect.compression import one_stream
 from egressguard.detect.formats import Member, read_chunks
 from egressguard.detect.limits import MB, Budget, Damaged
+from egressguard.detect.runs import Decoder
 
 MEDIA_TYPE = "application/x-protobuf"
 
@@ -50,6 +51,16 @@ def grpc_members(file: IO[bytes], budget: Budget) -> Iterator[Member]:
         chunks = one_stream(file, "gzip", budget) if prefix[0] & 1 else read_chunks(file, size)
         yield Member(chunks, media_type=MEDIA_TYPE)
         file.seek(end)
+
+
+def frames_in_base64(file: IO[bytes]) -> Iterator[bytes]:
+    """gRPC-Web's text form, in which each write has its own padding."""
+    decoder = Decoder(is_hex=False)
+    for chunk in read_chunks(file):
+        *padded, rest = chunk.split(b"=")
+        yield from (decoder.decode(piece, last=True) for piece in padded)
+        yield decoder.decode(rest, last=False)
+    yield decoder.decode(b"", last=True)
 
 
 def _fills(data: bytes, fields: list[tuple[int, int]] | None) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from egressguard.detect.matcher import Matcher
 
-_SEVEN_DIGITS = r"\d(?:[ ().-]{0,3}\d){6}(?:\D|$)|\d,\d{3},\d{3},\d{3},\d"
+_SEVEN_DIGITS = r"\d(?:[ ().-]{0,3}\d){6}(?:\D|$)|\d\d,\d{3},\d{3},\d{3}"
 # How far from such digits a trigger for numbers can start and end.
 _NUMBER_REACH = 128
 # With a number in this many bytes, one pass over the whole text is quicker than one near each.
