@@ -88,7 +88,7 @@ class Exchange:
 
     async def _hold_body(self) -> None:
         outbound, scanner = self._outbound, self._checkpoint.guard.scanner
-        self._body = HeldBody(outbound.media_type, outbound.value(b"content-encoding"))
+        self._body = HeldBody(outbound.value(b"content-type"), outbound.value(b"content-encoding"))
         try:
             self._found(await self._body.receive(self._client, scanner))
         except NoRoom:

@@ -72,12 +72,6 @@ class Outbound:
         """A header by its lower-case name; repeats are joined by commas."""
         return self._values.get(name, b"").decode("latin-1")
 
-    @property
-    def media_type(self) -> str:
-        """Of the body, as the scanner should read it. Connect frames its streams as gRPC does."""
-        declared = self.value(b"content-type")
-        return "application/grpc" if declared.lower().startswith("application/connect+") else declared
-
     def action(self) -> HttpAction:
         """The request as rules see it, before any of it has been scanned."""
         path, _, query = self.request.path.partition("?")
