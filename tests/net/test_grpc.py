@@ -104,6 +104,21 @@ def test_a_stream_flows_both_ways_until_a_secret_ends_it(proxy, service):
     assert service.received == [b"one"]
 
 
+@pytest.mark.parametrize("compression", [None, grpc.Compression.Gzip])
+def test_a_key_cut_across_the_chunks_of_a_file_is_stopped(proxy, service, compression):
+    def upload(text):
+        pieces = [text[:-12].encode(), text[-12:].encode()]
+        messages = [b"\n\x0fconfig/settings\x12" + bytes([len(piece)]) + piece for piece in pieces]
+        return list(channel.stream_stream("/t/Chat")(iter(messages), timeout=60, compression=compression))
+
+    with service.connect(proxy) as channel:
+        assert len(upload("a line of ordinary words " * 4)) == 3
+        key = secrets.github_token()
+        with pytest.raises(grpc.RpcError, match="GITHUB_TOKEN"):
+            upload("and so on " * 8 + key)
+    assert key[-12:].encode() not in b"".join(service.received)
+
+
 def test_a_server_may_finish_while_the_client_is_still_sending(proxy, service):
     outgoing = queue.Queue()
     with service.connect(proxy) as channel:

@@ -18,6 +18,20 @@ def test_the_users_file_comes_before_the_default_pack(tmp_path):
     assert load_policy(None, tmp_path).main.audits
 
 
+def test_what_the_scanner_reads_later_is_read_only_even_for_the_workspaces_own_file(tmp_path):
+    write(tmp_path / "keys.yaml", "")
+    write(
+        tmp_path / "egressguard.yaml",
+        "network_policy:\n  data_classification: {catalogues: [keys.yaml], name_models: {en: ./model}}",
+    )
+    policy = load_policy(None, tmp_path, require_trust=False)
+    writes = [
+        FileAction(Operation.WRITE, str(tmp_path / name))
+        for name in ("keys.yaml", "model/config.cfg", "egressguard.yaml")
+    ]
+    assert [decide(policy, action).blocks for action in writes] == [True, True, False]
+
+
 def test_the_version_follows_the_content(tmp_path):
     versions = [
         Rules(tmp_path, text).policy.version for text in ("mode: audit", "mode: enforce", "mode: audit")

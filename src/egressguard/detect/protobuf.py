@@ -3,6 +3,7 @@
 In the raw bytes a length or a tag that happens to be a letter is glued to the string beside it.
 """
 
+import heapq
 import re
 from collections.abc import Iterator
 from typing import IO
@@ -39,6 +40,14 @@ def message_members(file: IO[bytes], budget: Budget) -> Iterator[Member]:
         elif end - start > 3:
             text += data[start:end] + b"\n"
     yield Member([b"\0", bytes(text)])
+
+
+def longest_strings(message: bytes, count: int) -> list[bytes]:
+    """The longest first. What does not parse is one string."""
+    spans = heapq.nlargest(
+        count, _leaves(message, 0, len(message), _MAX_NESTING), lambda span: span[1] - span[0]
+    )
+    return [message[start:end] for start, end in spans] or [message]
 
 
 def grpc_members(file: IO[bytes], budget: Budget) -> Iterator[Member]:

@@ -3,15 +3,17 @@
 import asyncio
 import struct
 from collections.abc import Iterator
-from functools import partial
+from functools import partial, reduce
 
-from egressguard.model import HttpAction
-from egressguard.net.checkpoint import Checkpoint, irreplaceable, scanning
+from egressguard.detect import Scanner, decode_content, protobuf
+from egressguard.model import HttpAction, Inspection
+from egressguard.net.checkpoint import Checkpoint, irreplaceable, merge, scanning
 from egressguard.net.link import Channel
-from egressguard.net.messages import MESSAGE_LIMIT, oversized
+from egressguard.net.messages import MESSAGE_LIMIT, Seam, oversized
 from egressguard.net.request import Malformed
 
 _PREFIX = struct.Struct(">?I")  # Whether the message is compressed, and its length.
+_PIECES = 3
 
 
 class Framer:
@@ -37,7 +39,8 @@ async def send_messages(
     client: Channel, server: Channel, checkpoint: Checkpoint, action: HttpAction, encoding: str
 ) -> None:
     """Pass on each message once it is whole and cleared, until the client has sent its last."""
-    framer = Framer()
+    framer, scanner = Framer(), checkpoint.guard.scanner
+    seam = Seam(scanner)
     while data := await client.read():
         try:
             frames = list(framer.feed(data))
@@ -45,13 +48,7 @@ async def send_messages(
             raise oversized(checkpoint, action) from None
         for frame in frames:
             message = frame[_PREFIX.size :]
-            scan = partial(
-                checkpoint.guard.scanner.scan,
-                message,
-                place="message",
-                media_type="application/x-protobuf",
-                content_encoding=encoding if frame[0] else "",
-            )
+            scan = partial(_scan, scanner, seam, message, encoding if frame[0] else "")
             # Protobuf holds lengths, which a replacement would make untrue.
             checkpoint.clear_message(action, irreplaceable(await scanning(message, scan)))
             server.send(frame)
@@ -59,3 +56,16 @@ async def send_messages(
             await asyncio.sleep(0)  # One read can hold thousands, and other clients must have a turn.
     if framer.pending:
         raise Malformed("the request ends in the middle of a gRPC message")
+
+
+def _scan(scanner: Scanner, seam: Seam, message: bytes, encoding: str) -> Inspection:
+    content = scanner.scan(
+        message, place="message", media_type=protobuf.MEDIA_TYPE, content_encoding=encoding
+    )
+    if content.uninspectable:
+        return content
+    # A streamed file is each message's longest string, though its last piece may be shorter than its name.
+    pieces = protobuf.longest_strings(decode_content(message, encoding), _PIECES)
+    content = reduce(merge, map(seam.scan, pieces), content)
+    seam.passed(pieces[0])
+    return content

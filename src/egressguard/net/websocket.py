@@ -8,14 +8,12 @@ from functools import partial
 from wsproto.frame_protocol import CloseReason, Frame, FrameProtocol, Opcode, ParseFailed
 
 from egressguard.detect import redact
-from egressguard.model import Category, HttpAction, Inspection
+from egressguard.model import HttpAction, Inspection
 from egressguard.net.checkpoint import Checkpoint, Denied, irreplaceable, merge, scanning
-from egressguard.net.messages import MESSAGE_LIMIT, duplex, oversized
+from egressguard.net.messages import MESSAGE_LIMIT, Seam, duplex, oversized
 from egressguard.net.replies import websocket_denial
 from egressguard.net.wire import Disconnected, Wire
 
-# How far back a credential that is cut across messages is looked for.
-_SEAM = 256
 _CLOSING_SECONDS = 10
 
 
@@ -54,7 +52,7 @@ class WebSocket:
         self._server = _End(server, is_server=True)
         self._checkpoint = checkpoint
         self._action = action
-        self._tail = b""
+        self._seam = Seam(checkpoint.guard.scanner)
 
     async def relay(self) -> None:
         try:
@@ -95,23 +93,14 @@ class WebSocket:
 
     async def _clear(self, message: bytes) -> bytes:
         content = await scanning(message, partial(self._scan, message))
-        decision = self._checkpoint.clear_message(self._action, merge(content, self._scan_seam(message)))
+        decision = self._checkpoint.clear_message(self._action, merge(content, self._seam.scan(message)))
         if decision.rewrites:
             message = await scanning(message, partial(redact, message, decision.findings))
-        self._tail = (self._tail + message[-_SEAM:])[-_SEAM:]
+        self._seam.passed(message)
         return message
 
     def _scan(self, data: bytes) -> Inspection:
         return self._checkpoint.guard.scanner.scan(data, place="message")
-
-    def _scan_seam(self, message: bytes) -> Inspection:
-        """Credentials that began in earlier messages. Numbers side by side would often pass for a card."""
-        border = len(self._tail)
-        found = self._scan(self._tail + message[:_SEAM]).findings if border else ()
-        across = (each for each in found if each.start < border < each.end)
-        return irreplaceable(
-            Inspection(tuple(each for each in across if each.category is Category.CREDENTIAL))
-        )
 
     async def _refuse(self, denied: Denied) -> None:
         farewells = (

@@ -1,8 +1,10 @@
 """A policy ready to decide: immutable, so that a reload can swap one reference."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -112,6 +114,10 @@ class Policy:
             for path in source.contents
             if source is not inputs.main or inputs.main_is_fixed
         ]
+        # The scanner reads these after the start, and a spaCy model can even run code.
+        for scan in (layer.content.scan for layer in self.layers):
+            folders = [model for _, model in scan.name_models if os.path.isabs(model)]
+            fixed += map(Path, (*scan.catalogues, *scan.recognizers, *folders))
         # A prefix such as /usr may hold the workspace, and then says nothing about it.
         code = [
             path for path in state.installation() if not is_within(self.workspace.real, str(path.resolve()))

@@ -7,7 +7,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -70,14 +69,9 @@ def _der(ca: bytes) -> bytes:
 
 
 def _java_store(bundle: bytes) -> bytes:
-    from cryptography import x509
-    from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
+    from egressguard.net.certificates import java_store  # Slow to import, and needed once for each CA.
 
-    # Some public roots bend the rules on serial numbers, and are trusted all the same.
-    with warnings.catch_warnings(action="ignore"):
-        roots = enumerate(x509.load_pem_x509_certificates(bundle))
-        entries = [pkcs12.PKCS12Certificate(root, b"root-%d" % index) for index, root in roots]
-    return pkcs12.serialize_java_truststore(entries, NoEncryption())
+    return java_store(bundle)
 
 
 def _write_nss_database(folder: str, der: bytes) -> None:
