@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 from egressguard.overlay import mounting
+from egressguard.policy.held_remotes import sort_remotes
 from tests.support.command import EGRESSGUARD, egressguard, events, json_lines
-from tests.support.mount import Overlay, eventually, git, new_key, patched_command, shell
+from tests.support.mount import Overlay, as_root, eventually, git, new_key, patched_command, shell
 
 HELPER = Path(__file__).parents[2] / "fs/mount.egressguard"
 POLICY = """\
@@ -43,6 +44,16 @@ def public_folder():
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o755)
         yield Path(folder)
+
+
+def as_an_ordinary_user(command):
+    """Root becomes nobody, in a mount namespace where /dev/fuse has the mode that it has on a desktop."""
+    if os.geteuid():
+        return command
+    device = "mount -t tmpfs none dev; mknod -m 666 dev/fuse c 10 229; mount --bind dev/fuse /dev/fuse"
+    may_load_python = "--inh-caps +dac_read_search --ambient-caps +dac_read_search"
+    inside = f"{device}; {AS_NOBODY} {may_load_python} {command}"
+    return f"mkdir dev; chown -R {NOBODY}:{NOBODY} .; unshare -m sh -ec '{inside}'"
 
 
 def log_lines(overlay):
@@ -155,6 +166,7 @@ def test_real_tools_work_with_no_denial(tmp_path):
     assert {event["verdict"] for event in events()} == {"allow"}
 
 
+@as_root("--map-auto")  # The other user is one of those in /etc/subuid.
 def test_other_users_get_their_own_permissions(public_folder):
     with Overlay(public_folder, None, "--allow-other") as overlay:
         shell(overlay.real, "echo x > public; echo x > private; chmod 600 private; mkdir -m 777 open")
@@ -168,7 +180,6 @@ def test_other_users_get_their_own_permissions(public_folder):
 
 
 def test_an_ordinary_user_mounts_through_fusermount(public_folder):
-    # In a mount namespace of its own, /dev/fuse gets the mode that it has on a desktop.
     (public_folder / "real").mkdir()
     (public_folder / "real/.env").write_text(f"A=0\nTOKEN={(key := new_key())}\n")
     (public_folder / "work").write_text(f"""
@@ -178,13 +189,19 @@ def test_an_ordinary_user_mounts_through_fusermount(public_folder):
         chmod 400 seen/.env; sed -i s/A=0/A=1/ seen/.env; cat seen/.env
         trap - EXIT; kill $!; wait $!; ! findmnt seen
     """)
-    shell(public_folder, f"mkdir seen dev; chown -R {NOBODY}:{NOBODY} .")
-    device = "mount -t tmpfs none dev; mknod -m 666 dev/fuse c 10 229; mount --bind dev/fuse /dev/fuse"
-    may_load_python = "--inh-caps +dac_read_search --ambient-caps +dac_read_search"
-    shown = shell(public_folder, f"unshare -m sh -ec '{device}; {AS_NOBODY} {may_load_python} sh -e work'")
+    (public_folder / "seen").mkdir()
+    shown = shell(public_folder, as_an_ordinary_user("sh -e work"))
     assert shown.stdout.startswith("A=1\nTOKEN=")
     assert key not in shown.stdout
     assert (public_folder / "real/.env").read_text() == f"A=1\nTOKEN={key}\n"
+
+
+def test_a_remote_that_is_added_through_the_mount_is_held_back(tmp_path):
+    with Overlay(tmp_path) as overlay:
+        git(overlay.seen, "init")
+        git(overlay.seen, "remote", "add", "origin", "https://code.example.test/a/b.git")
+    counted, held = sort_remotes(str(overlay.real))
+    assert (len(counted), len(held)) == (0, 1)
 
 
 def test_the_fstab_helper(tmp_path, key):
@@ -212,3 +229,22 @@ def test_systemd_is_told_when_the_mount_is_ready(tmp_path, monkeypatch):
         monkeypatch.setenv("NOTIFY_SOCKET", f"@{name}")
         with Overlay(tmp_path):
             assert manager.recv(100) == b"READY=1"
+
+
+def test_a_change_on_the_host_as_it_starts_does_not_shut_its_user_out(tmp_path):
+    """Each answer about the root is held back until the host's change has been noticed."""
+    fault = f"""
+import pathlib, time
+from egressguard.overlay.kernel.driver import Driver
+from egressguard.overlay.kernel.protocol import IN_HEADER, Opcode
+dispatch = Driver._dispatch
+def changing(self, request, **options):
+    if IN_HEADER.unpack_from(request)[0] == Opcode.GETATTR:
+        pathlib.Path("{tmp_path}/real", str(time.time_ns())).touch()
+        self.coherence.catch_up()
+    dispatch(self, request, **options)
+Driver._dispatch = changing
+"""
+    as_owner = "" if os.geteuid() else "setpriv --bounding-set=-all"
+    with Overlay(tmp_path, command=patched_command(fault)) as overlay:
+        shell(tmp_path, f"{as_owner} env -C {overlay.seen} true")

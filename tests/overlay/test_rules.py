@@ -2,7 +2,6 @@
 
 import errno
 import fcntl
-import itertools
 import mmap
 import os
 import threading
@@ -161,9 +160,7 @@ def test_the_server_never_follows_a_folder_that_became_a_link(guarded):
         swapper = threading.Thread(target=swap)
         swapper.start()
         try:
-            for attempt in itertools.count():
-                if attempt > 1000 and len(seen) > 1:
-                    break
+            for _ in range(3000):
                 try:
                     with open("id", opener=lambda name, flags: os.open(name, flags, dir_fd=box)) as file:
                         seen.add(file.read())

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tests.support.mount import Overlay, eventually, patched_command, shell
+from tests.support.mount import Overlay, as_root, eventually, patched_command, shell
 
 IGNORING_CASE = """
 from egressguard.overlay.filesystem import FileSystem
@@ -32,6 +32,7 @@ def test_a_source_that_ignores_case_and_raises_no_events(tmp_path):
         eventually(lambda: (overlay.seen / "later").exists() and "later" in os.listdir(overlay.seen))
 
 
+@as_root()
 def test_a_full_disk_loses_no_real_value(tmp_path, key):
     overlay = Overlay(tmp_path)
     shell(tmp_path, "mount -t tmpfs -o size=64k none real")

@@ -1,11 +1,13 @@
 """Runs `egressguard mount` for a test."""
 
+import functools
 import os
 import random
 import signal
 import string
 import subprocess
 import sys
+import tempfile
 import time
 import zlib
 from contextlib import contextmanager
@@ -92,6 +94,24 @@ def opened(path, flags, mode=0o644):
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def as_root(*mapping):
+    """For an ordinary user, the test runs again as the root of a user namespace, made with these options."""
+
+    def decorate(test):
+        @functools.wraps(test)
+        def in_a_namespace(**fixtures):
+            name = f"{test.__code__.co_filename}::{test.__name__}"
+            unshare = ["unshare", "--map-root-user", "--mount", *mapping]
+            with tempfile.TemporaryDirectory() as base:
+                pytest = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", f"--basetemp={base}/t"]
+                result = subprocess.run([*unshare, *pytest, name], capture_output=True, text=True)
+            assert result.returncode == 0, result.stdout + result.stderr
+
+        return in_a_namespace if os.geteuid() else test
+
+    return decorate
 
 
 def patched_command(code):

@@ -21,6 +21,7 @@ from egressguard.model import Decision, FileAction, GuardError
 from egressguard.overlay import mounting
 from egressguard.overlay.server import serve
 from egressguard.policy import denial_text, load_policy
+from egressguard.policy.held_remotes import watch_remotes
 
 _ADVICE = "It takes a /dev/fuse that you may open and, in a container, the capability SYS_ADMIN."
 
@@ -60,7 +61,7 @@ def mount(
     _check_free(place)
     policy = load_policy(policy_file, source, seen_as=seen_as, audit=audit)
     _hold_stop_signals()
-    with Guard(policy, session=session) as guard:
+    with Guard(policy, session=session) as guard, watch_remotes(policy.workspace.real):
         logs.configure(sys.stderr, guard.scrub)
         print_notes(policy.notes_for("mount"))
         _serve(guard, source, place, seen_as, shared=allow_other)

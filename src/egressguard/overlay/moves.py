@@ -45,7 +45,9 @@ class Moves:
             gate.require(gate.action(Operation.LINK, old, new), pid)
         if self._crosses_git(source.path, new):
             raise failure(errno.EXDEV)
-        if stat.S_ISREG(self._folder.stat(source.path).st_mode):
+        file, status = self._folder.reach(source)
+        os.close(file)
+        if stat.S_ISREG(status.st_mode):
             self._check_packaging(source.path, new)
 
     def note_arrival(self, path: str) -> None:

@@ -25,6 +25,7 @@ class NameRequests:
         self._listings: dict[int, list[str]] = {}
 
     def lookup(self, parent: Folder, body: memoryview, caller: Caller) -> bytes:
+        self._tree.is_entered = True
         name = os.fsdecode(body[:-1].tobytes())
         status = self._filesystem.lookup(parent.as_parent(), name, is_listed=name in parent.children)
         return self._tree.learn(parent, name, status)[1] if status else self._tree.absent(parent, name)
@@ -66,6 +67,7 @@ class NameRequests:
     def readdirplus(self, folder: Folder, body: memoryview, caller: Caller) -> bytes:
         """With no OPENDIR there is no handle, so an offset is a hash of a name: it outlasts any change."""
         _, offset, room, _, _ = p.TRANSFER_IN.unpack_from(body)
+        self._tree.is_entered = True
         records = []
         with self._real.reach(folder.as_parent(), os.O_RDONLY | os.O_DIRECTORY)[0] as real:
             names = self._listing(folder, real, offset)

@@ -27,6 +27,9 @@ class Tree:
         self.watched: dict[int, Folder] = {}  # By watch.
         #: Folders whose events may have been lost, and which are to be compared with the disk.
         self.suspects: list[Folder] = []
+        #: Until a name is asked for, the root may still have no mode bits in the kernel. Invalidating it
+        #: then could discard the answer that brings them, and the caller would be refused.
+        self.is_entered = False
         with real.pin("") as descriptor:
             self.root = Folder(p.ROOT_ID, identity(os.fstat(descriptor)), stat.S_IFDIR, lookups=1)
             self._assign(self.root, self.inotify.watch(descriptor))
@@ -82,6 +85,8 @@ class Tree:
 
     def invalidate(self, node: Node) -> None:
         """Drop its attributes now, and soon any pages that no OPEN will drop before they are used."""
+        if not self.is_entered:
+            return
         if not self._channel.drop_attributes(node.id) or node.has_pages_in_use or isinstance(node, Folder):
             self._channel.invalidate(node.id, node.parent.id if node.parent else 0, node.name)
 
@@ -185,7 +190,7 @@ class Tree:
 
     def _lifetime(self, node: Node, status: os.stat_result) -> tuple[int, int]:
         if isinstance(node, Folder):
-            return _WATCHED if node.watch else _UNWATCHED
+            return _WATCHED if node.watch and self.is_entered else _UNWATCHED
         # A file with several names can be changed through one that no watch covers.
         return _WATCHED if node.parent and node.parent.watch and status.st_nlink == 1 else _UNWATCHED
 
