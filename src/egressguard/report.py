@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from egressguard.model import Decision, GuardError, HttpAction, Verdict
+from egressguard.model import Decision, FileAction, GuardError, HttpAction, Verdict
 from egressguard.store import Event, Store
 from egressguard.wording import first_few
 
@@ -85,7 +85,7 @@ def summary(events: Iterable[Event], session: str) -> str:
     repeats: Counter[tuple[bool, str]] = Counter()
     for event in events:
         counts[outcome(event)] += 1
-        repeats[event.verdict is not Verdict.DENY, f"{outcome(event)}: {deed(event)}: {event.reason}"] += 1
+        repeats[event.verdict is not Verdict.DENY, _summary_row(event)] += 1
     if not counts:
         return ""
     rows = [
@@ -98,6 +98,15 @@ def summary(events: Iterable[Event], session: str) -> str:
         f"  More: `egressguard why`, `egressguard log --session {session}`",
     ]
     return "\n".join(map(printable, lines))
+
+
+def _summary_row(event: Event) -> str:
+    action = event.action
+    names_file = (
+        isinstance(action, FileAction) and not action.to and action.path.rpartition("/")[2] in event.reason
+    )
+    what = action.operation if isinstance(action, FileAction) and names_file else deed(event)
+    return f"{outcome(event)} {what}: {event.reason}"
 
 
 def _by(event: Event) -> str:
