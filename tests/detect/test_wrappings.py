@@ -4,6 +4,7 @@ import gzip
 import json
 import lzma
 import random
+import subprocess
 import zipfile
 import zlib
 from urllib.parse import quote, urlencode
@@ -245,3 +246,29 @@ def test_grpc_web_as_text(scanner, compressed):
     assert digests(scanner.scan(body, media_type="application/grpc-web-text+proto")) == digests(
         scanner.scan(card)
     )
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda data: b"#!/usr/bin/env python3\n" + samples.zipped({"__main__.py": data * 3}),
+        lambda data: b"\xef\xbb\xbf" + samples.pdf(data),
+        lambda data: zlib.compress(data, 4),
+    ],
+)
+def test_a_container_with_an_unusual_start(scanner, wrap):
+    data = f"use {secrets.github_token()} ".encode()
+    assert digests(scanner.scan(wrap(data))) == digests(scanner.scan(data))
+
+
+def test_one_process_reads_a_scans_pdfs_and_ends_with_it(scanner, monkeypatch):
+    started, popen = [], subprocess.Popen
+    monkeypatch.setattr(
+        subprocess, "Popen", lambda *words, **options: started.append(popen(*words, **options)) or started[-1]
+    )
+    files = {f"{number}.pdf": samples.pdf(b"invoice %d" % number) for number in range(100)}
+    files |= {"broken.pdf": b"%PDF-1.7\n", "last.pdf": samples.pdf(secrets.github_token().encode())}
+    inspection = scanner.scan(samples.zipped(files))
+    assert [each.inside for each in inspection.findings] == ["last.pdf/page 1"]
+    assert inspection.uninspectable == ("broken.pdf: the PDF is damaged",)
+    assert [process.returncode is None for process in started] == [False]

@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 
 import pexpect
 import pytest
@@ -139,3 +140,24 @@ def test_a_file_gives_the_same_findings_however_it_was_saved(project):
             write(project / f"{encoding}-{index}.csv", line_end.join(lines).encode(encoding))
     found = [(each["type"], each["line"]) for each in scanned()]
     assert found == [("CREDIT_CARD", 3), ("EMAIL_ADDRESS", 3), ("PHONE_NUMBER", 3)] * 20
+
+
+@pytest.mark.parametrize("form", [(), ("--json",), ("--sarif",)])
+def test_neither_a_files_name_nor_the_context_gives_a_secret_away(tmp_path, form):
+    token = secrets.github_token()
+    (tmp_path / f"backup-{token}.csv").write_text(f"Ann,{secrets.card()},cvv 737,hunter2x,{token[:30]}\n")
+    result = egressguard("scan", *form, cwd=tmp_path)
+    assert "CREDIT_CARD" in result.stdout
+    assert "backup-" in result.stdout
+    assert not any(part in result.stdout for part in (token[4:30], "cvv 737", "hunter2x"))
+
+
+@pytest.mark.parametrize(("redirection", "status"), [(". >/dev/full", 2), ("- <&-", 0)])
+def test_a_broken_stream_gives_no_traceback(tmp_path, redirection, status):
+    (tmp_path / "key").write_text(secrets.github_token())
+    result = subprocess.run(
+        f"{EGRESSGUARD} scan {redirection}", shell=True, cwd=tmp_path, capture_output=True
+    )
+    assert result.returncode == status
+    assert result.stderr.startswith(b"egressguard: ")
+    assert result.stderr.count(b"\n") == 1

@@ -65,12 +65,20 @@ def scan(
     reports = tally.watch(
         _reports(paths or ["."], policy.network_scan, not no_ignore, jobs or _cores(), tally)
     )
-    if sarif:
-        print(json.dumps(_sarif(reports), indent=2))
-    else:
-        for report in reports:
-            sys.stdout.writelines(f"{line}\n" for line in (_json_lines if as_json else _text_lines)(report))
-    sys.stdout.flush()
+    try:
+        if sarif:
+            print(json.dumps(_sarif(reports), indent=2))
+        else:
+            for report in reports:
+                sys.stdout.writelines(
+                    f"{line}\n" for line in (_json_lines if as_json else _text_lines)(report)
+                )
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise  # click ends quietly.
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python tries the same write again at exit.
+        raise GuardError(f"the scan was cut short: {error.strerror}") from None
     print_notes([*tally.notes, *([] if as_json or sarif else [tally.summary()])])
     sys.exit(2 if tally.unreadable else int(bool(tally.findings or tally.uninspectable)))
 
@@ -113,7 +121,7 @@ def _reports(
     for path in paths:
         if path == "-" or stat.S_ISFIFO(os.stat(path).st_mode):
             tally.files += 1
-            with click.open_file(path, "rb") as pipe:
+            with open(0 if path == "-" else path, "rb", closefd=path != "-") as pipe:
                 yield from _scan_pipe(scanner, path, pipe)
         elif os.path.isdir(path) or os.path.isfile(path):
             sources.append(walk(path, errors, ignore=ignore) if os.path.isdir(path) else [path])

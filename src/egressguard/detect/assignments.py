@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
-from egressguard.detect import values
-from egressguard.detect.detector import Detector, Hit, Label, chinese, match_at
+from egressguard.detect import looks, values
+from egressguard.detect.detector import Detector, Hit, Label, chinese
 
 PASSWORD = Label("PASSWORD", rank=3)
 SECRET = Label("GENERIC_SECRET", rank=3)
@@ -16,34 +16,44 @@ _PASSWORD_WORD = "password|passwd|passphrase|pass|pwd"
 _WORD = f"{_PASSWORD_WORD}|secret|token|key|credentials?|auth|" + chinese("密码", "口令", "密钥", "令牌")
 _SUFFIX = r"(?:[_.-]?(?:base|value|string|prod|production|dev|staging|live|test|old|new|b64|id|\d\d?))?"
 _GAP = r"(?: |\t|\\+t)*"
+_BREAK = r"(?:\s|\\+[nrt])*"
 _QUOTES = r"""[\\"'`]*"""
 _SIGNS = r"0-9!@#$%^&*+?~/"
+_TYPED = r": ?[&a-z][a-z\[\]]* ="
+_IS = r"(?: (?:for|of|to)(?: [a-z]+){1,3})? is:? "
+_ELEMENTS = r"<\\*/(?:key|name)>" + _BREAK + "<(?:string|value)>"
+# Most values in code are short words. A secret soon has a digit or a sign, or is long.
+_LIKELY = rf"(?:[a-z_.-]{{0,15}}(?:[{_SIGNS}][^\s\"'`.,]|[a-z][{_SIGNS}])|\d\.[a-z]|[a-z_.-]{{16}})"
 _TRIGGERS = (
-    # Most values in code are short words. A secret soon has a digit or a sign, or is long.
-    rf"(?i)(?:{_WORD}){_SUFFIX}{_QUOTES}\]?{_GAP}"
-    rf"(?:: ?[a-z]+ =|:=|=>|[=:>]|{chinese('是', '为', '：')}| is:? )"
-    rf"{_GAP}[bur]?{_QUOTES}(?:[a-z_.-]{{0,15}}(?:[{_SIGNS}][^\s\"'`.,]|[a-z][{_SIGNS}])"
-    r"|\d\.[a-z]|[a-z_.-]{16})",
-    rf"(?i)(?:{_PASSWORD_WORD})\w*={_QUOTES}[^\s\"'`\\][^\n\"'`\\]{{5}}",
+    rf"(?i)(?:{_WORD}){_SUFFIX}{_QUOTES}(?:\]|\*\*| \[None\])?{_GAP}"
+    rf"(?:{_TYPED}|[:?]=|=>|[=:>]|:\*\*|{chinese('是', '为', '：')}|{_IS}){_GAP}[bur]?{_QUOTES}{_LIKELY}",
+    rf"(?i)(?:{_PASSWORD_WORD})\w*={_QUOTES}[^\s\"'`\\]"
+    r"""(?:[^\n"'`\\]{5}|\w{0,4}\\*(?:\\u0|["']\w))""",
     rf"(?:{_PASSWORD_WORD.upper()})\w*{_GAP}={_GAP}{_QUOTES}[^\s\"'`\\]{{6}}",
-    # `--password VALUE`, `Bearer VALUE`, `setenv("KEY", "VALUE")`, and a name and a value as two fields.
-    rf"(?i)(?:{_WORD}|bearer|basic)"
-    rf"(?: +|{_QUOTES}[\"'], ?|{_QUOTES},?(?:\s|\\+[nr])+{_QUOTES}value{_QUOTES}[:=] ?)"
-    rf"{_QUOTES}[\w.{_SIGNS}-]{{12}}",
+    # `--password VALUE`, `Bearer VALUE`, and a name and a value as two cells.
+    rf"(?i)(?:{_WORD}|bearer|basic)(?: +|\t|\\+t|,| +\| +){_QUOTES}[\w.{_SIGNS}-]{{12}}",
+    # Two arguments or fields, a setter, a default, and a value on the next line.
+    rf"(?i)(?:{_WORD})(?:(?:{_QUOTES}[\"'], ?|[( ]|{_QUOTES}[)\]]? (?:\|\||\?\?|or) | = ?\(?{_BREAK})\\*[\"']"
+    rf"|{_QUOTES},?{_BREAK}{_QUOTES}value{_QUOTES}[:=] ?{_QUOTES}|{_ELEMENTS}|: [>|]-?{_BREAK}){_LIKELY}",
 )
 _ASSIGNMENT = rf"""(?xi)
     (?P<word>{_WORD}|bearer|basic) (?P<suffix>{_SUFFIX})
     (?P<joint>
-        ["'\]]*[ \t]* (?: :[ ]?[a-z]+[ ]= | := | => | [=:>] | (?:是|为)?(?::|：|是|为) | [ ]is:?[ ] ) [ \t]*
-      | ["',]*\s+ ["']?value["']?[:=][ ]?
-      | ["'],[ ]?(?=["'])
-      | [ ]+
+        (?-x:(?: = ?\(?\s*(?=["'])|: [>|]-?\s+|{_ELEMENTS}|:-(?=[^\s}}]+\}})))
+      | ["'\]]* (?:\*\*|[ ]\[None\])? [ \t]*
+        (?-x:{_TYPED}|[:?]=|=>|:\*\*|[=:>]|(?:是|为)?(?::|：|是|为)|{_IS}) [ \t]*
+      | ["',]*\s* ["']?value["']?[:=][ ]?
+      | ["']?[)\]]?[ ](?:\|\||\?\?|or)[ ](?=["'])
+      | (?P<loose> ["'],[ ]?(?=["']) | \((?=["']) | [ ]+\|[ ]+ | [ ]+ | [,\t] )
     )
-    (?: [bur]?(?P<quote>["'`]) (?P<quoted>(?:(?!(?P=quote))[^"\0-\x1f]){{6,512}}+) (?P=quote)
+    # A quote between two letters ends no string, in this text or in JSON around it.
+    (?: [bur]?(?P<quote>["'`])
+        (?P<quoted>(?:(?!(?P=quote))[^"\0-\x1f] | (?<=\w)["'](?=\w)){{6,512}}+) (?P=quote)
       # These signs end a value only where a query, a list or a tag goes on after them.
       | (?P<bare>(?:[!\#-%(-+\--:=?-_a-~]
                   | [&;,>](?![\w.-]+(?:[ ]\w+){{0,3}}=|[ "<]|[^ -~]|$)
-                  | <(?![/a-z]+[ >/])){{6,512}}+)
+                  | <(?![/a-z][\w.:-]*[ >/])
+                  | (?<=\w)'(?=\w\w) | [\xc3-\xd3][\x80-\xbf]){{6,512}}+)
     )"""
 _WORDS = re.compile(rf"{_WORD}|bearer|basic".encode())
 _NAME_REVERSED = re.compile(rb"[\w.-]*")
@@ -57,8 +67,11 @@ _SECRET_NAME = re.compile(
 _HARMLESS_NAME = re.compile(
     rb"(?:page|pagination|next|prev|continuation|sync|resume|cursor|skip|idempotency|lock|task|[cx]srf[a-z]*|request"
     rb"|change|action|update|verification|zone|site|anon)_?(?:token|key)$|client_token$"
+    rb"|(?:cache|partition|sort|row|primary|foreign|routing|object|dedup|kms)_key$"
     rb"|(?:^|_)(?:public|publishable|example|sample|dummy|fake|mock|invalid|expected|hashed|encrypted)_"
 )
+# The fingerprint that a Dockerfile checks its download against, and the address of a contract.
+_PUBLIC = re.compile(rb"\w*(?:gpg|pgp)_key=[0-9A-Fa-f]{16,40}|\w*token=0x[0-9A-Fa-f]{40}")
 _SETTING_START = re.compile(rb"(?:=[^;=&(){}]*[;&]|--[a-z-]*|(?:^|[\r\n])[a-z_.-]*)\Z")
 _LINE_START = re.compile(rb"(?:^|[\r\n])(?:\xef\xbb\xbf)?(?:export )?[A-Z0-9_]*\Z")
 _IDENTIFIER = re.compile(rb"[A-Za-z_$][\w$]*(?:(?:\??\.|->|::)[A-Za-z_$][\w$]*)*[:!?]?")
@@ -66,18 +79,14 @@ _IDENTIFIER = re.compile(rb"[A-Za-z_$][\w$]*(?:(?:\??\.|->|::)[A-Za-z_$][\w$]*)*
 _REFERENCE = re.compile(rb"^[\w$]{1,24}(?:\??\.|->|::)|(?i:token|key|secret|password|auth)s?\d{0,2}$")
 _NUMBER = re.compile(rb"0[xXbBoO][0-9A-Fa-f_]{1,18}[uUlLn]{0,3}|[\d_.]+(?:[eE][+-]?\d+)?[a-zA-Z]{0,3}\d{0,2}")
 _DECLARED = re.compile(rb"(?:[\w$)\]]\.|[,({]|\b(?:const|let|var) )[A-Z0-9_]*\Z")
-_CALL = re.compile(rb"^=|^[\w$.]+[(\[](?:.*[)\],])?$")
+_CALL = re.compile(rb"^=|^[\w$.]+[(\[](?:.*[)\],])?$|^(?:self|this|args|opts|config|cfg|settings)\.[\w.]+$")
 _EXPRESSION = re.compile(rb"^[=!<>]|[()\[\]{},;]|&&|\|\||\?[?.]|^[\w.]+<[\w.|<>]+$")
-_URL = re.compile(rb"""://([^\s/:@"'`<>\\]{0,96}):([^\s/"'`<>\\]{4,200})@[\w\[]""")
 _BEHIND, _AHEAD = 160, 544
 
 
-def detectors(named: Sequence[tuple[Label, str, str]]) -> list[Detector]:
+def detector(named: Sequence[tuple[Label, str, str]]) -> Detector:
     """`named` holds, for each vendor's kind, what its name and its value must match."""
-    return [
-        Detector(_TRIGGERS, _Assignments(named).confirm, _BEHIND, _AHEAD),
-        Detector((r"""://[^\s/:@"]*:[^\s/"@]+@""",), _url_password, 320, 208),
-    ]
+    return Detector(_TRIGGERS, _Assignments(named).confirm, _BEHIND, _AHEAD)
 
 
 class _Assignments:
@@ -99,10 +108,14 @@ class _Assignments:
         if not match:
             return None
         start, end = match.span("quoted" if match["quote"] else "bare")
-        if not match["quote"]:
+        if match["joint"] == b":-" and match["bare"]:
+            end = start + len(match["bare"].partition(b"}")[0])
+        elif not match["quote"]:
             end = start + len(match["bare"].rstrip(b".)]}" if b" " in match["joint"] else b")]}"))
         value = text[start:end]
         is_setting = _is_setting(text, match, value)
+        if is_setting and match["quote"] == b"`" and b" " in value:  # A command's output.
+            return None
         if len(value) < 6 or (not match["quote"] and _is_code(match, value, is_setting)):
             return None
         label = None if values.is_indirect(value) else self._label(text, match, value, is_setting)
@@ -113,7 +126,7 @@ class _Assignments:
         start = max(0, at - 80)
         for word in _WORDS.finditer(text[start:at].lower()):
             match = self._regex.match(text, start + word.start(), at + _AHEAD)
-            if match and match.end() >= at - 1 and match.end("joint") < at:
+            if match and match.end() >= at - 1 and match.end("joint") < at and not _holds_default(match):
                 return match
         return None
 
@@ -122,13 +135,17 @@ class _Assignments:
         spelled = _NAME_REVERSED.match(before[::-1])[0][::-1] + match["word"]  # type: ignore[index]
         name = _CAMEL_HUMP.sub(b"_", spelled).lower().replace(b"-", b"_").replace(b".", b"_")
         line = before.rpartition(b"\n")[2] + match["word"]
-        if _HARMLESS_NAME.search(name) or line.endswith(b"page token"):
+        if (
+            _HARMLESS_NAME.search(name)
+            or _PUBLIC.fullmatch(name + b"=" + value)
+            or line.endswith(b"page token")
+        ):
             return None
         if values.is_opaque(value) and (vendor := self._vendor(line, value)):
             return vendor
         if match["suffix"].lower().endswith(b"id"):
             return None
-        if _PASSWORD_NAME.search(name) or (name == b"pwd" and before.endswith(b";")):
+        if _PASSWORD_NAME.search(name) or (name == b"pwd" and not value.startswith((b"/", b"~"))):
             return PASSWORD if _is_password(match, value, is_setting) else None
         is_secret = _SECRET_NAME.search(name) or _SECRET_NAME.search(line.lower())
         return (
@@ -143,6 +160,11 @@ class _Assignments:
             if name.search(context) and re.fullmatch(pattern, value):
                 return label
         return None
+
+
+def _holds_default(match: re.Match[bytes]) -> bool:
+    """In `KEY=${KEY:-value}` it is the inner one that has the value."""
+    return match.string.startswith((b"${", b'"${'), match.end("joint"))
 
 
 def _is_setting(text: bytes, match: re.Match[bytes], value: bytes) -> bool:
@@ -174,29 +196,20 @@ def _is_code(match: re.Match[bytes], value: bytes, is_setting: bool) -> bool:
         return _REFERENCE.search(value) is not None or (
             ends_like_code and b" is" not in match["joint"] and not values.is_generated(value)
         )
-    stands_apart = len(value) >= 32 and match["joint"].endswith((b": ", b" is "))
+    stands_apart = len(value) >= 32 and match["joint"].endswith((b": ", b" is ", b">"))
     return (_CALL if stands_apart else _EXPRESSION).search(value) is not None
 
 
 def _is_password(match: re.Match[bytes], value: bytes, is_setting: bool) -> bool:
     # After a space or a comma, most values are just the next word or the next item of a list.
-    if match["joint"].isspace() or match["joint"].rstrip().endswith(b","):
-        return match["word"] not in (b"pass", b"Pass") and values.is_generated(value)
-    if values.is_generated(value):
+    if match["loose"]:
+        if match["word"] in (b"pass", b"Pass"):
+            return False
+        is_plain = bool(match["quote"]) or not match["word"].isascii()
+        return values.is_generated(value) or (is_plain and values.is_password_after_cue(value, strict=True))
+    if values.is_generated(value) or (values.is_opaque(value) and looks.is_random_mix(value)):
         return True
     if is_setting:
-        return values.is_password_setting(value)
+        # `first_pass=forward` is a stage, and no password.
+        return values.is_password_setting(value) and not (match["word"] == b"pass" and value.isalpha())
     return values.is_password_in_code(value, not match["quote"] and _IDENTIFIER.fullmatch(value) is not None)
-
-
-def _url_password(text: bytes, at: int) -> Hit | None:
-    match = match_at(_URL, text, at, 320, 208)
-    if not match:
-        return None
-    user, password = match.groups()
-    is_short_word = password.isalpha() and password.islower() and len(password) < 8
-    if user in (password, b"anonymous") or is_short_word:
-        return None
-    if values.is_indirect(password) or not values.is_password_setting(password):
-        return None
-    return Hit(CONNECTION_STRING, *match.span(2), password)

@@ -6,6 +6,7 @@ from typing import Any
 
 from egressguard.detect import series
 from egressguard.detect.detector import WORD_START, Detector, Hit, Label, chinese, match_at
+from egressguard.detect.tables import Column
 from egressguard.model import Category
 
 EMAIL = Label("EMAIL_ADDRESS", Category.PII, rank=4)
@@ -39,6 +40,17 @@ _PHONE_NUMBER = re.compile(
     rb"\d++(?:[ .-]\d++|[ -]?\(\d{1,4}\)[ -]?\d++){0,6}"
     rb"(?P<extension> ?(?:x|ext\.? ?)\d{1,5})?(?![A-Za-z0-9]|:\d\d:)"
 )
+# What stays a phone number after a time, a postcode or the number of a row.
+_AFTER_NUMBER = re.compile(
+    rb"(?<=\d )(?:(?:\(\d{3}\) ?|(?:1-)?\d{3}[.-])\d{3}[.-]\d{4}|1[3-9]\d-?\d{4}-?\d{4}|0\d{2,4}[ -]\d{6,8})"
+    rb"(?P<extension> ?x\d{1,5})?(?![\w-])"
+)
+_PHONE_HEADING = re.compile(
+    "(?i)(?:phone|mobile|电话|手机)(?:[ _]?(?:number|no\\.?|#|\\d)|号|号码)?$".encode()
+)
+_PHONE_CELL = re.compile(rb"(\+?\(?\d(?:[ ()-]{0,2}\d){6,14})(?:\.0)?")
+_SIZE_AFTER = re.compile(rb" (?:bytes|(?:Jan|Feb|Ma[ry]|Apr|Ju[nl]|Aug|Sep|Oct|Nov|Dec) [ \d]\d )")
+_IN_PATH = re.compile(rb"(?<![\x80-\xbf])(?<!1[3-9]\d{9})[/#-]")
 _LAST_DIGIT = re.compile(rb".*\d", re.DOTALL)
 _NOT_A_PHONE = re.compile(
     rb"(?:19|20)\d\d([ .-])[01]?\d\1[0-3]?\d(?: .*)?|[0-3]?\d([ .-])[0-3]?\d\2(?:19|20)\d\d(?: .*)?"
@@ -109,9 +121,21 @@ def _phone(text: bytes, at: int) -> Hit | None:
         return Hit(PHONE, *mobile.span(), mobile[0].translate(None, b",. "))
     # One trigger ends after the number, at a label such as `fax`.
     digit = _LAST_DIGIT.match(text, max(0, at - 12), at)
-    match = match_at(_PHONE_NUMBER, text, digit.end(), 32, 40) if digit else None
-    if not match:
+    for regex in (_PHONE_NUMBER, _AFTER_NUMBER):
+        match = digit and match_at(regex, text, digit.end(), 32, 40)
+        if hit := match and _phone_in(text, match):
+            return hit
+    return None
+
+
+def _phone_in_cell(cell: bytes) -> Hit | None:
+    match = _PHONE_CELL.fullmatch(cell)
+    if not match or _NOT_A_PHONE.fullmatch(match[1]):
         return None
+    return Hit(PHONE, *match.span(1), match[1].translate(None, b" -()"))
+
+
+def _phone_in(text: bytes, match: re.Match[bytes]) -> Hit | None:
     start, end = match.span()
     number = text[start : match.start("extension") if match["extension"] else end]
     if number.endswith((b".0", b".00")) and number.count(b".") == 1:
@@ -138,8 +162,10 @@ def _speaks_for_itself(text: bytes, start: int, number: bytes) -> bool:
             written, None, or_possible=number.count(b" ") + number.count(b"-") > 1
         )
     if _CHINESE_MOBILE.fullmatch(number):
-        is_id = series.is_named_otherwise(text, start) or text[start - 1 : start] in (b"/", b"#", b"-")
-        is_size = number.isdigit() and int(number) % 65536 == 0
+        is_id = series.is_named_otherwise(text, start) or (start and _IN_PATH.match(text, start - 1))
+        is_size = number.isdigit() and (
+            int(number) % 65536 == 0 or _SIZE_AFTER.match(text, start + len(number))
+        )
         return not is_id and not is_size
     if _NORTH_AMERICAN.fullmatch(number):
         in_matrix = series.is_in_matrix(text, start, start + len(number))
@@ -168,6 +194,7 @@ def _phone_among_peers(text: bytes, hit: Hit) -> bool:
     return len(peers) < 3 or unlike * 4 <= len(peers) or bool(series.is_headed(text, hit, _PHONE_CONTEXT))
 
 
+PHONE_COLUMN = Column(lambda heading, _: _PHONE_HEADING.search(heading), _phone_in_cell)
 DETECTORS = {
     EMAIL: Detector(
         (r"[\w\x80-\xbf]@[A-Za-z0-9\xc3-\xd3][A-Za-z0-9\x80-\xd3.-]*\.[A-Za-z\xc3-\xd3]",),

@@ -1,15 +1,23 @@
 """Which reader opens which kind of container."""
 
 from collections.abc import Callable, Generator
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from egressguard.detect import compression, gitpack, multipart, protobuf
 from egressguard.detect.formats import Member
 from egressguard.detect.limits import Budget, Sealed, Unreadable
 
+if TYPE_CHECKING:
+    from egressguard.detect.pdf import Worker
+
 
 def members(
-    kind: str, file: IO[bytes], budget: Budget, new_spool: Callable[[], IO[bytes]], media_type: str
+    kind: str,
+    file: IO[bytes],
+    budget: Budget,
+    new_spool: Callable[[], IO[bytes]],
+    media_type: str,
+    pdf_workers: "list[Worker]",
 ) -> Generator[Member, None, None]:
     """`kind` is what `formats.identify` said. The caller closes the spools."""
     match kind:
@@ -22,7 +30,7 @@ def members(
         case "pdf":
             from egressguard.detect.pdf import pdf_members
 
-            yield from pdf_members(file, budget, new_spool())
+            yield from pdf_members(file, budget, new_spool(), pdf_workers)
         case "multipart":
             yield from multipart.part_members(file, budget, media_type)
         case "protobuf":

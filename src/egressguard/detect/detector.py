@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from egressguard.model import Category
 
-#: For triggers: where a word may start in raw text, which includes just after `\n` or `\u4e2d`.
-WORD_START = r"(?:\b|_|\\[nrt]|\\u[0-9a-fA-F]{4})"
+#: For triggers: where a word may start in raw text, which includes just after `\n`, `\u4e2d` or a colour.
+WORD_START = r"(?:\b|_|\\[nrt]|\\u[0-9a-fA-F]{4}|[\d\[]m)"
 #: The rank of a credential that is known by its shape.
 SHAPED = 8
 

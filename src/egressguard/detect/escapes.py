@@ -15,23 +15,22 @@ _FOLDED = {
 }
 _WIDE = rb"\xef\xbc[\x81-\xbf]|\xef\xbd[\x80-\x9e]"
 _SPACING = rb"\xc2\xa0|\xe2\x80[\x82\x83\x87\x89\x8b\x90-\x94\xaf]|\xe2\x88\x92|\xe3\x80\x80|\xe2\x81\xa0"
+# A terminal's colour code ends in a letter, which would otherwise join the word after it.
+_COLOUR = rb"\[[\d;]{0,24}[mK]"
 _LETTERS = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"": b"\\"}
 
 # Any number of backslashes counts as one. That reads JSON inside JSON in a single step, and no
 # span can end in the middle of an escape of any layer.
 _ESCAPE = re.compile(
-    rb"""(\\\\*(?:u[dD][89abAB][0-9a-fA-F]{2}\\+u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|[nrtbf"'/])?|"""
-    + _WIDE
-    + b"|"
-    + _SPACING
-    + b")"
+    rb"(\\\\*(?:(?:u001[bB]|x1[bB]|033)%b|u[dD][89abAB][0-9a-fA-F]{2}\\+u[dD][c-fC-F][0-9a-fA-F]{2}"
+    rb"""|u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[nrtbf"'/])?|\x1b%b|%b|%b)""" % (_COLOUR, _COLOUR, _WIDE, _SPACING)
 )
 _PERCENT = re.compile(rb"(%[0-9A-Fa-f]{2})")
 
 #: Escapes that can stand inside a value and so keep its trigger from firing.
 HIDING_ESCAPE = (
     r"\\u00(?:2[0135bBdDeEfF]|3[0-9aAdD]|[46][0-9a-fA-F]|[57][0-9aA]|5[fF])|\\u[fF][fF](?:1[0-9]|[2-5][0-9a-fA-F])"
-    r"|\\/|\xef\xbc[\x90-\x99\xa0-\xba]|\xef\xbd[\x81-\x9a]"
+    r"|(?:\\+x[2-7][0-9a-fA-F]){8}|\\/|\xef\xbc[\x90-\x99\xa0-\xba]|\xef\xbd[\x81-\x9a]"
     rf"|(?:{_SPACING.decode()}|\\u(?:00[aA]0|20(?:0[2379bB]|1[0-4]|2[fF]|60)|2212|3000)"
     r"|\xef\xbc\x8d|\\u[fF][fF]0[dD])[0-9][0-9]"
 )
@@ -86,6 +85,10 @@ def unquote(pieces: list[bytes]) -> View:
 @lru_cache(maxsize=8192)
 def _decode_escape(escape: bytes) -> bytes:
     body = escape.lstrip(b"\\")
+    if b"[" in body:
+        return b" "
+    if body.startswith(b"x"):
+        return bytes([min(int(body[1:], 16), 0x7F)])
     if body.startswith(b"u"):
         char = bytes.fromhex(body.translate(None, b"\\u").decode()).decode("utf-16-be", "replace")
     elif body in (b"b", b"f"):

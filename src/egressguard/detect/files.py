@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from egressguard.detect.formats import read_chunks
 from egressguard.detect.limits import WINDOW
+from egressguard.detect.rewrite import redact
 from egressguard.detect.scanner import Scanner
-from egressguard.model import Finding
+from egressguard.model import Category, Finding
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _CONTEXT_BYTES = 48
 _LONGEST_REPEAT = 512
 _LINE_END = re.compile(rb"[\r\n]")
+_WORD = re.compile(rb"[\w!@#$%^&*+/~?-]+")
 _WIDE_CHARACTER = {b"\xff\xfe": b"%b\0", b"\xfe\xff": b"\0%b"}
 
 
@@ -53,7 +55,17 @@ def scan_file(scanner: Scanner, path: str, file: IO[bytes]) -> FileReport | None
         return None
     character = _WIDE_CHARACTER.get(head[:2], b"%b")
     line_end = character % (b"\r" if b"\r" in head and character % b"\n" not in head else b"\n")
-    return FileReport(path, tuple(_locate(file, inspection.findings, line_end)), inspection.uninspectable)
+    findings = tuple(_locate(file, inspection.findings, line_end))
+    return FileReport(_without_secrets(scanner, path), findings, inspection.uninspectable)
+
+
+def _without_secrets(scanner: Scanner, path: str) -> str:
+    """Personal data stays in a path, since a folder is often named for its owner's address."""
+    name = os.fsencode(path)
+    findings = scanner.scan(name, place="file", unpack=False).findings
+    return os.fsdecode(
+        redact(name, [each for each in findings if each.category is not Category.PII and not each.encoded])
+    )
 
 
 def scan_paths(scanner: Scanner, paths: Sequence[str]) -> list[FileReport]:
@@ -157,9 +169,11 @@ def _context(file: IO[bytes], findings: Sequence[Finding], index: int) -> str:
     value = file.read(reach - _CONTEXT_BYTES)
     file.seek(finding.end)
     after = _LINE_END.split(file.read(min(reach, latest - finding.end)))[0]
-    stars = b"*" * len(value)
-    before, after = (
-        before.replace(value, stars)[-_CONTEXT_BYTES:],
-        after.replace(value, stars)[:_CONTEXT_BYTES],
-    )
+    before, after = _masked(before, value)[-_CONTEXT_BYTES:], _masked(after, value)[:_CONTEXT_BYTES]
     return f"{before.decode(errors='ignore')}<{finding.type}>{after.decode(errors='ignore')}".strip()
+
+
+def _masked(text: bytes, value: bytes) -> bytes:
+    """Beside a finding stand its security code, or a password without a name: words with digits go too."""
+    text = text.replace(value, b"*" * len(value))
+    return _WORD.sub(lambda word: b"*" * len(word[0]) if re.search(rb"\d", word[0]) else word[0], text)

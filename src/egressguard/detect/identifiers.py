@@ -5,6 +5,7 @@ import re
 
 from egressguard.detect import looks, presidio, series
 from egressguard.detect.detector import WORD_START, Detector, Hit, Label, chinese, match_at
+from egressguard.detect.tables import Column
 from egressguard.model import Category
 
 CARD = Label("CREDIT_CARD", Category.FINANCIAL)
@@ -36,7 +37,10 @@ _IBAN_START = re.compile(
 _IBAN_GROUP_END = re.compile(rb"[A-Za-z0-9](?![A-Za-z0-9])")
 
 _SSN_NUMBER = re.compile(rb"(?<![A-Za-z0-9])\d{3}([ .-]?)\d\d\1\d{4}(?![A-Za-z0-9])")
-_SSN_WORDS = r"ssn|social.?sec"
+_SSN_WORDS = r"ssn|social.?sec|\bss ?#|" + chinese("社会安全", "社安号")
+_SSN_HEADING = re.compile(rb"(?i)(?<![a-z])ssn|social.?security")
+# A spreadsheet may add `.0`.
+_SSN_CELL = re.compile(rb"(\d{9})(?:\.0)?")
 _SSN_CONTEXT = re.compile(rf"(?i){_SSN_WORDS}".encode())
 
 _RESIDENT_NUMBER = re.compile(
@@ -73,7 +77,9 @@ def _card(text: bytes, at: int) -> Hit | None:
         and not (match["gap"] and series.goes_on(text, start, end, match["gap"], 4))
     ):
         return None
-    if not _ISSUED_CARD.fullmatch(digits) and (digits[:2] in b"15 16 17 19 20" or digits[0] not in b"123456"):
+    if not _ISSUED_CARD.fullmatch(digits) and (
+        digits[:2] in b"15 16 17 19 20" or digits[0] not in b"1234569"
+    ):
         return None  # A time, even if a card is mentioned beside it.
     return (
         Hit(CARD, start, end, digits)
@@ -133,6 +139,13 @@ def _ssn(text: bytes, at: int) -> Hit | None:
     return Hit(SSN, start, end, match[0].translate(None, b" .-"))
 
 
+def _ssn_in_cell(cell: bytes) -> Hit | None:
+    match = _SSN_CELL.fullmatch(cell)
+    if not match or presidio.recognizer(SSN.type).invalidate_result(match[1].decode()):
+        return None
+    return Hit(SSN, *match.span(1), match[1])
+
+
 def _resident_id(text: bytes, at: int) -> Hit | None:
     """GB 11643-1999: a region, a birth date, a serial number and an ISO 7064 MOD 11-2 check character."""
     match = match_at(_RESIDENT_NUMBER, text, at, 24, 8)
@@ -149,6 +162,7 @@ def _resident_id(text: bytes, at: int) -> Hit | None:
     return Hit(RESIDENT_ID, *match.span(), number)
 
 
+SSN_COLUMN = Column(lambda heading, _: _SSN_HEADING.search(heading), _ssn_in_cell)
 DETECTORS = {
     CARD: Detector(
         (
@@ -165,7 +179,7 @@ DETECTORS = {
     ),
     IBAN: Detector(
         (
-            r"[A-Z]{2}\d\d[ -]?[A-Z0-9]{4}[ -]?[A-Z0-9]\d\d",
+            r"[A-Z]{2}\d\d[ -]?[A-Z0-9]{4}[ -]?(?:[A-Z0-9]\d\d|\d[A-Z]\d|[A-Z]{2,4} ?\d\d)",
             r"(?i:iban)[^\d]{1,24}[a-z]{2}\d\d[ -]?[a-z0-9]{4}",
         ),
         _iban,

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -24,6 +24,9 @@ from egressguard.detect.limits import (
     Unreadable,
 )
 from egressguard.model import Category
+
+if TYPE_CHECKING:
+    from egressguard.detect.pdf import Worker
 
 _CHUNKS_BEFORE_SPOOLING = 16
 # What a format's own bytes are full of: authors, and tables of numbers.
@@ -66,6 +69,7 @@ class Job:
         #: Bytes of prose that went to the name model.
         self.prose = 0
         self._spool_folder = spool_folder
+        self._pdf_workers: list[Worker] = []
         self._counts: Counter[str] | None = None
 
     def spool(self) -> IO[bytes]:
@@ -113,7 +117,12 @@ class Job:
         layer = replace(layer, guessed=True) if kind == "zlib" else layer
         with ExitStack() as spools:
             members = containers.members(
-                kind, file, self.budget, lambda: spools.enter_context(self.spool()), layer.media_type
+                kind,
+                file,
+                self.budget,
+                lambda: spools.enter_context(self.spool()),
+                layer.media_type,
+                self._pdf_workers,
             )
             hits = [hit for result in self._read_members(members, layer) for hit in self._named(result, size)]
         if kind == "multipart" or self.stopped:

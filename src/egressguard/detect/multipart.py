@@ -23,7 +23,7 @@ def part_members(file: IO[bytes], budget: Budget, media_type: str) -> Iterator[M
         file.seek(start)
         head = file.read(min(end - start, 8192))
         match = _HEADERS.match(head, len(head) - len(head.lstrip(b"\r\n")))
-        headers = head[: match.end()] if match else b""
+        headers = head[: match.end() if match else head.lstrip(b"\r\n").startswith(b"--")]
         # A space in place of its first byte keeps the block from being taken for a multipart body again.
         yield Member([b" ", headers[1:]], offset=start)
         name, declared = _FILE_NAME.search(headers), _MEDIA_TYPE.search(headers)

@@ -24,6 +24,7 @@ SHORT_TRIGGERS = (
     (Group.BASE64_TEXT, rf"{_START}(?:{_TEXT_GROUP}){{3}}{_TWO_LETTERS}", 15),
     (Group.BASE64_TEXT, rf"{_START}{_CHINESE_GROUP}(?:{_CHINESE_GROUP}|{_TEXT_GROUP})", 8),
     (Group.LITERAL, "H4sI|KLUv", 4),
+    (Group.LITERAL, r"77u/|8J\+[A-Za-z]", 4),  # A byte order mark, or an emoji.
     (Group.LITERAL, r"QlpoO|/Td6W", 5),
     (Group.LITERAL, r"(?i)1f8b0800|1f8b0808|28b52ffd|425a6839|fd377a58", 8),
     (Group.LITERAL, r"(?:^|\W)789c[0-9a-f]{32}", 36),
@@ -31,7 +32,8 @@ SHORT_TRIGGERS = (
     (Group.LITERAL, rf"{_START}(?:[I-Za-f][AQgw][AB][\w+/]A[C-H][048AEIMQUYcgkosw]A){{2}}", 16),
     (Group.LITERAL, r"//[45][\w+/]A[C-H][048AEIMQUYcgkosw]A", 8),
     (Group.LITERAL, rf"{_START}e(?:J[w-z]|N[o-r])[\w+/-]{{13}}", 16),
-    (Group.HEX_TEXT, rf"(?:{_START}|0x)(?:[2-7][0-9a-fA-F]){{11}}", 22),
+    (Group.HEX_TEXT, rf"(?:{_START}|0x)[2-7][0-9a-fA-F](?:[2-7][0-9a-fA-F]|0[9aAdD]){{10}}", 22),
+    (Group.LITERAL, r"\b(?:e[4-9][89ab][0-9a-f][89ab][0-9a-f]){2}", 12),  # Chinese.
 )
 #: Fires somewhere in nearly every long run. A trigger for the run itself would slow the whole pass.
 LONG_TRIGGER = r"[0-9+][A-Za-z][\w+/-]{6}"
@@ -59,6 +61,7 @@ _ESCAPED_LINE_END = re.compile(rb"\\+[nr]")
 _HEX = re.compile(rb"(?:[0-9a-f]{2})++|(?:[0-9A-F]{2})++")
 _TEXT = re.compile(rb"(?:[\t\n\r -~]++|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2,3})++")
 _WIDE_TEXT = re.compile(rb"\xff\xfe..[^\0]\0|(?:[ -~]\0){6}", re.DOTALL)
+_CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")
 _SLASH = re.compile(rb"/")
 _HEAD = 48
 # Above the longest common hash, SHA-512, in base64 and in hex.
@@ -165,6 +168,9 @@ def _examine(text: bytes, start: int, long_end: int) -> Run | None:
         return Run(start, end, content, is_hex)
     if end - start < _SHORTEST_BLOB:
         return None
+    # Text in GB18030 or Windows-1252 is known by having no control bytes.
+    if not _CONTROL.search(Decoder(is_hex).decode(text[start : min(end, start + 256)], last=True)):
+        return Run(start, end, Content.TEXT, is_hex)
     # An excerpt of base64 need not start on a group of four, and a URL's path is made of the same letters.
     in_url = text.startswith(b"/", start) or text[start - 1 : start] in b".:"
     segments = [slash.end() for slash in _SLASH.finditer(text, start, start + 128)] if in_url else []

@@ -38,7 +38,7 @@ class Scanner:
         self._key = key
         self._cache = cache
         self._selection = chosen = selection.select(options, cache)
-        self._finder = TextFinder(chosen.detectors, chosen.sweeps, options.ignore, cache)
+        self._finder = TextFinder(chosen.detectors, chosen.sweeps, chosen.columns, options.ignore, cache)
         self._pieces: recall.Recall[Hit] = recall.Recall(_REMEMBERED_PIECES)
         self._fields: recall.Recall[Finding] = recall.Recall(_REMEMBERED_FIELDS)
 

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from egressguard.detect import assignments, catalogue, credentials, patterns
+from egressguard.detect import assignments, catalogue, credentials, logins, patterns
 from egressguard.detect.detector import Detector, Label
+from egressguard.detect.tables import Column
 from egressguard.detect.text import Sweep
 from egressguard.model import Category, ScanOptions
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 class Selection(Struct):
     detectors: list[Detector] = []
     sweeps: list[Sweep] = []
+    columns: list[Column] = []
     names: "NameFinder | None" = None
     slow_starts: list[Callable[[], object]] = []
 
@@ -34,7 +36,8 @@ def select(options: ScanOptions, cache: Path | None) -> Selection:
     kinds = [kind for kind in catalogue.load_kinds(options.catalogues, cache) if wanted(kind.label)]
     named = [(kind.label, kind.named, kind.pattern) for kind in kinds if kind.named]
     if named or any(map(wanted, assignments.LABELS)):
-        chosen.detectors += assignments.detectors(named)
+        chosen.detectors += [assignments.detector(named), *logins.DETECTORS]
+        chosen.columns.append(logins.COLUMN)
     chosen.detectors += credentials.detectors(kinds)
     if options.patterns and wanted(patterns.POLICY_PATTERN):
         chosen.sweeps.append(patterns.PolicyPatterns(options.patterns).find)
@@ -50,6 +53,8 @@ def _add_personal(
 
     built_in = identifiers.DETECTORS | contacts.DETECTORS
     chosen.detectors += [detector for label, detector in built_in.items() if wanted(label)]
+    columns = {identifiers.SSN: identifiers.SSN_COLUMN, contacts.PHONE: contacts.PHONE_COLUMN}
+    chosen.columns += [column for label, column in columns.items() if wanted(label)]
     chosen.slow_starts += [identifiers.warm_up, contacts.warm_up]
     named = (options.entities & presidio.RECOGNIZERS.keys()) - {label.type for label in built_in}
     if named or options.recognizers:

@@ -13,13 +13,14 @@ _FRAGMENT_BEFORE = re.compile(
 _FRAGMENT_AFTER = re.compile(rb"\.(?!00?(?:[,;|\t\r\n\"}\]]|\Z))\d|-[0-9A-Fa-f]{4}|_\d")
 _OTHER_NAME = re.compile(
     rb"(?:(?<![A-Za-z])(?i:u?u?ids?|ts|ns|run|job|seq|inode|order|version)|Ids?|ID"
-    rb"|(?i:time|stamp|nanos?|seed|hash|size|bytes|count|offset|nonce|serial|amount|total))[\"']?\s{0,2}[:=#]?\s{0,2}[\"']?\Z"
+    rb"|(?i:time|stamp|nanos?|seed|hash|size|bytes|count|offset|nonce|serial|amount|total)|%b)"
+    rb"[\"']?\s{0,2}(?:[:=#]|%b)?\s{0,2}[\"']?\Z" % ("订单|单号|编号|流水号|交易号".encode(), "：".encode())
 )
 _NUMERIC = b"0123456789.,;|\t\r\n -"
 _SHAPES = bytes.maketrans(b"123456789", b"000000000")
-_DELIMITERS = (b",", b";", b"\t", b"|")
+DELIMITERS = (b",", b";", b"\t", b"|")
 _QUOTED = re.compile(rb'"[^"]*"')
-_LINE_END = re.compile(rb"\r\n?|\n|\\+n")
+LINE_END = re.compile(rb"\r\n?|\n|\\+r(?:\\+n)?|\\+n")
 # Far enough to meet a few rows of a wide table, and few enough peers to be quick in a narrow one.
 _REACH = 4096
 _PEERS = 10
@@ -76,7 +77,7 @@ def is_headed(text: bytes, hit: Hit, heading: re.Pattern[bytes]) -> bool | None:
     columns = _columns(text[: min(hit.start, _HEAD)], heading)
     if not columns:
         return None
-    row = _LINE_END.split(text[max(0, hit.start - _HEAD) : hit.start])[-1]
+    row = LINE_END.split(text[max(0, hit.start - _HEAD) : hit.start])[-1]
     return any(_QUOTED.sub(b"", row).count(delimiter) == column for delimiter, column in columns)
 
 
@@ -84,8 +85,8 @@ def is_headed(text: bytes, hit: Hit, heading: re.Pattern[bytes]) -> bool | None:
 def _columns(head: bytes, heading: re.Pattern[bytes]) -> set[tuple[bytes, int]]:
     """Each column with that heading, after the delimiter of its line."""
     found = set()
-    for line in _LINE_END.split(head, 8)[:8]:
-        delimiter = max(_DELIMITERS, key=line.count)
+    for line in LINE_END.split(head, 8)[:8]:
+        delimiter = max(DELIMITERS, key=line.count)
         cells = enumerate(line.split(delimiter))
         found |= {(delimiter, column) for column, cell in cells if len(cell) < 64 and heading.search(cell)}
     return found

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from operator import itemgetter
 from pathlib import Path
 
-from egressguard.detect import escapes, looks, runs
+from egressguard.detect import escapes, looks, runs, tables
 from egressguard.detect.detector import SHAPED, Detector, Hit
 from egressguard.detect.limits import MB, PastLimit
 from egressguard.detect.matcher import ONCE
@@ -22,7 +22,7 @@ type Opener = Callable[[bytes, runs.Run], list[Hit]]
 _MAX_LAYERS = 4
 # Bytes that may be read around triggers in vain. Minified code and dense tables need up to 10 a byte.
 _EFFORT_A_BYTE = 32
-_SPARE_EFFORT = 4 * MB
+_SPARE_EFFORT = 2 * MB
 # What is decoded on each side of an escape that may hide a value.
 _MARGIN = 400
 _URL_TEXT = re.compile(rb"""[^\s"'<>]*""")
@@ -33,10 +33,11 @@ _WRAPPINGS = [
     (Group.LITERAL, escapes.HIDING_ESCAPE, 0),
     (Group.LITERAL, escapes.HIDING_PERCENT, 0),
     (Group.LITERAL, r"^[\w.%\[\]-]+=\S*\+", ONCE),
+    (Group.LITERAL, tables.TRIGGER, 0),
     (Group.LONG_RUN, runs.LONG_TRIGGER, ONCE),
     *((group, trigger, 0) for group, trigger, _ in runs.SHORT_TRIGGERS),
 ]
-_ESCAPES, _PERCENT, _PLUS, _LONG_RUN = range(4)
+_ESCAPES, _PERCENT, _PLUS, _HEADING, _LONG_RUN = range(5)
 _FIRST_DETECTOR = len(_WRAPPINGS)
 
 
@@ -45,10 +46,12 @@ class TextFinder:
         self,
         detectors: Sequence[Detector],
         sweeps: Sequence[Sweep],
+        columns: Sequence[tables.Column],
         ignore: Sequence[str],
         cache: Path | None,
     ) -> None:
         self._sweeps = sweeps
+        self._columns = columns
         self._ignore = [re.compile(pattern) for pattern in ignore]
         by_trigger: dict[tuple[Group, str], list[tuple[int, Detector]]] = {}
         for order, detector in enumerate(detectors):
@@ -83,6 +86,8 @@ class TextFinder:
         for index, end in matches:
             if index < _FIRST_DETECTOR:
                 wrappings.setdefault(index, []).append(end)
+        if headings := wrappings.pop(_HEADING, None):
+            hits += [hit for hit in tables.find(text, headings, self._columns) if self.accepts(text, hit)]
         if wrappings:
             # What is read through an escape comes first, since it is the truer reading.
             hits = (self._decoded(text, wrappings, opener, layers - 1) if layers else []) + hits
@@ -106,9 +111,9 @@ class TextFinder:
 
     def _confirm(self, text: bytes, matches: list[tuple[int, int]]) -> list[Hit]:
         hits = []
-        escaped = b"\\" in text
+        escaped = b"\\" in text or b"\x1b" in text
         settled: dict[int, int] = {}
-        effort = _SPARE_EFFORT + _EFFORT_A_BYTE * len(text)
+        effort = reached = 0
         for index, at in matches:
             if index < _FIRST_DETECTOR:
                 continue
@@ -116,7 +121,9 @@ class TextFinder:
                 if at <= settled.get(order, 0):
                     continue
                 hit = _through_escapes(detector, text, at) if escaped else detector.confirm(text, at)
-                if not hit and (effort := effort - detector.ahead) < 0:
+                effort += 0 if hit else detector.ahead
+                reached = max(reached, at)
+                if effort > _SPARE_EFFORT + _EFFORT_A_BYTE * reached:
                     raise PastLimit("it is packed with text that nearly looks like secrets")
                 if hit:
                     settled[order] = hit.end
@@ -182,7 +189,7 @@ class TextFinder:
 
 def _through_escapes(detector: Detector, text: bytes, at: int) -> Hit | None:
     start, end = max(0, at - detector.behind), at + detector.ahead
-    if text.find(b"\\", start, end) < 0:
+    if text.find(b"\\", start, end) < 0 and text.find(b"\x1b[", start, end) < 0:
         return detector.confirm(text, at)
     view = escapes.unescape(text[start:end])
     hit = detector.confirm(view.text, view.offset(at - start))

@@ -6,7 +6,7 @@ from egressguard.detect import looks
 
 _INDIRECT = re.compile(
     rb"""(?x)
-      \$\{ | \{\{ | \{[a-z_]*\} | ^\$\( | ^%\( | ^\$[A-Za-z_]+\d?$     # a template or a variable
+      \$\{ | \{\{ | \{[a-z_]*\} | ^\$\( | ^%\( | ^\$(?:env:)?[A-Za-z_]+\d?$     # a template or a variable
     | ^<.*>$ | ^[<\[{(][\w .-]*[\]})]?$ | ^%\w+%$ | ^@[A-Z0-9_]+@?$
     | ^(?:[a-z][a-z0-9+]*://|arn:|[A-Za-z]:\\|~/|\.\.?/|!(?i:ref|sub|vault|secret))  # where it is kept
     | ^(?:ENC[\[(]|\$(?:2[aby]|argon2\w*|[156y]|pbkdf2\S*|scrypt|apr1)\$|(?:pbkdf2|sha\d+|md5)[_$:-])
@@ -24,6 +24,7 @@ _STAND_IN = re.compile(
     | abc | xyz | here | change | me | it | this | dummy | fake | sample | demo | default | wrong | bad
     | invalid | db | dev | local | postgres(?:ql)? | redis | mongo | tiger | required | optional | string
     | none | null | true | false | unset | hidden | value | proxy | 1(?:2(?:3(?:45?6?7?8?9?0?)?)?)? | 2
+    | todo | tbd | set | insert | enter | replace | put | fill | goes | with | in | a | strong | secure | real
     | [\W_]
     )++"""
 )
@@ -35,6 +36,7 @@ _PUBLISHED = re.compile(
     rb"hh5s93j4hdidpola|hdhd0244k9j7ao03|nnch734d00sl2jdk|pfkkdhi9sl3r4s00|kkk9d7dh3k39sjv7|ad180jjd733klru7"
     rb"|2YotnFZFEjr1zCsicMWpAA|tGzv3JOkF0XG5Qx2TlKWIA|czZCaGRSa3F0Mzp|Eby8vdM02xNOcqFlqUwJ"
 )
+_NAME_LIKE = re.compile(rb"[\w./:-]*[_./:-][\w./:-]*|.*[(){}\[\]<>].*")
 _SEQUENCES = re.compile(rb"(?i)abcdef|123456|qwerty|a1b2c3|1a2b3c|deadbeef")
 _LETTER_BY_DIGIT = re.compile(rb"[A-Za-z]\d|\d[A-Za-z]")
 _LETTER, _DIGIT, _SIGN = re.compile(rb"[A-Za-z]"), re.compile(rb"\d"), re.compile(rb"[!@#$%^&*+?~]")
@@ -69,6 +71,17 @@ def is_generated(value: bytes) -> bool:
 def is_password_setting(value: bytes) -> bool:
     """People choose passwords, so in a setting anything counts that is not plainly something else."""
     return not _STAND_IN.fullmatch(value) and not _NAME_OF_ONE.fullmatch(value)
+
+
+def is_password_after_cue(value: bytes, *, strict: bool = False) -> bool:
+    """Where the next word may stand instead. `strict` is for where any label or name may."""
+    if strict and (not _DIGIT.search(value) or _NAME_LIKE.fullmatch(value)):
+        return False
+    return is_generated(value) or is_password_in_code(value, False) or (not strict and _is_chosen(value))
+
+
+def _is_chosen(value: bytes) -> bool:
+    return bool(_LETTER.search(value) and _DIGIT.search(value)) and is_password_setting(value)
 
 
 def is_password_in_code(value: bytes, could_be_variable: bool) -> bool:
