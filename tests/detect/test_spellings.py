@@ -72,6 +72,7 @@ def test_a_named_secret(check, template):
         "define('DB_PASSWORD', '§');",
         "the password for the database is §",
         "密码 §",
+        "密码：§，请保管",
         "name,url,username,password\nshop,https://shop.test,me,§",
     ],
 )
@@ -109,6 +110,7 @@ def test_a_card_in_colour(check):
         ("12 § 张三", "13912345678"),
         ("张三/§/北京", "13912345678"),
         ("张三-§", "13912345678"),
+        ("电话号码：§", "62781234"),
     ],
 )
 def test_a_phone_beside_other_things(check, template, number):
@@ -166,6 +168,10 @@ def test_short_encoded_text_whatever_it_starts_with(found, wrap):
         'login(auth=("me", password2))',
         "user, password\nuser1, password_v2x",
         "    user_password,\n    retries=limit2,\n",
+        "--- PASS: TestParse/ipv6_zone2b (0.00s)\nPASS: suite/i386/pr21231a\n",
+        "  --ftp-password=PASSWORT   the one to use",
+        "4F1A 52DE\n5414 5415 5416 5411 20BB 20BC",
+        "[*0201.0020.0002] # TAB",
         'fields = ["password", "address_line2"]',
         "--a\nContent-Type: text/plain\n",
     ],

@@ -71,7 +71,7 @@ _HARMLESS_NAME = re.compile(
     rb"|(?:^|_)(?:public|publishable|example|sample|dummy|fake|mock|invalid|expected|hashed|encrypted)_"
 )
 # The fingerprint that a Dockerfile checks its download against, and the address of a contract.
-_PUBLIC = re.compile(rb"\w*(?:gpg|pgp)_key=[0-9A-Fa-f]{16,40}|\w*token=0x[0-9A-Fa-f]{40}")
+_PUBLIC = re.compile(rb"\w*(?:gpg|pgp)_key=[0-9A-Fa-f]{16,40}|key=[0-9A-F]{40}|\w*token=0x[0-9A-Fa-f]{40}")
 _SETTING_START = re.compile(rb"(?:=[^;=&(){}]*[;&]|--[a-z-]*|(?:^|[\r\n])[a-z_.-]*)\Z")
 _LINE_START = re.compile(rb"(?:^|[\r\n])(?:\xef\xbb\xbf)?(?:export )?[A-Z0-9_]*\Z")
 _IDENTIFIER = re.compile(rb"[A-Za-z_$][\w$]*(?:(?:\??\.|->|::)[A-Za-z_$][\w$]*)*[:!?]?")
@@ -146,6 +146,8 @@ class _Assignments:
         if match["suffix"].lower().endswith(b"id"):
             return None
         if _PASSWORD_NAME.search(name) or (name == b"pwd" and not value.startswith((b"/", b"~"))):
+            if _is_label(spelled, match["joint"], value):
+                return None
             return PASSWORD if _is_password(match, value, is_setting) else None
         is_secret = _SECRET_NAME.search(name) or _SECRET_NAME.search(line.lower())
         return (
@@ -160,6 +162,14 @@ class _Assignments:
             if name.search(context) and re.fullmatch(pattern, value):
                 return label
         return None
+
+
+def _is_label(name: bytes, joint: bytes, value: bytes) -> bool:
+    """A test runner's `PASS: name`, or the `--password=WORD` of a usage text."""
+    is_result = name == b"PASS" and joint.startswith(b":")
+    return is_result or (
+        name.startswith(b"--") and value.decode(errors="replace").isalpha() and value.isupper()
+    )
 
 
 def _holds_default(match: re.Match[bytes]) -> bool:
@@ -193,8 +203,9 @@ def _is_code(match: re.Match[bytes], value: bytes, is_setting: bool) -> bool:
         return True
     if _IDENTIFIER.fullmatch(value):
         ends_like_code = match.string[match.end() : match.end() + 1] in (b",", b";") or value != match["bare"]
+        in_prose = b" is" in match["joint"] or not match["word"].isascii()
         return _REFERENCE.search(value) is not None or (
-            ends_like_code and b" is" not in match["joint"] and not values.is_generated(value)
+            ends_like_code and not in_prose and not values.is_generated(value)
         )
     stands_apart = len(value) >= 32 and match["joint"].endswith((b": ", b" is ", b">"))
     return (_CALL if stands_apart else _EXPRESSION).search(value) is not None

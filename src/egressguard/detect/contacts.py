@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 from typing import Any
 
 from egressguard.detect import series
-from egressguard.detect.detector import WORD_START, Detector, Hit, Label, chinese, match_at
+from egressguard.detect.detector import WORD_START, Detector, Hit, Label, before_digits, chinese, match_at
 from egressguard.detect.tables import Column
 from egressguard.model import Category
 
@@ -57,8 +57,10 @@ _NOT_A_PHONE = re.compile(
     rb"|\d{1,3}(?:\.\d{1,3}){3}|\+?\d+\.\d+|1[5-9]\d{8}(?:\d{3})?|(?:19|20)\d\d-(?:19|20)\d\d"
 )
 _NORTH_AMERICAN = re.compile(rb"(?:(?:00)?1[ .-])?(?:\(\d{3}\) ?\d{3}[ .-]|\d{3}([ .-])\d{3}\1)\d{4}")
-# Five pairs are a French number, but more often bytes in hex or a path in SVG.
-_WITH_TRUNK_PREFIX = re.compile(rb"(?!(?:\d\d[ .-]){4})\(?0[1-9]\d{0,3}\)?(?:[ .-]\d{2,8}){1,4}")
+# Five pairs are a French number, but more often bytes in hex or a path in SVG. Dotted fours are weights.
+_WITH_TRUNK_PREFIX = re.compile(
+    rb"(?!(?:\d\d[ .-]){4}|(?:\d{4}\.){2})\(?0[1-9]\d{0,3}\)?(?:[ .-]\d{2,8}){1,4}"
+)
 _CHINESE_MOBILE = re.compile(rb"(?:(?:00)?86[ -]?)?1[3-9]\d([ -]?)\d{4}\1\d{4}")
 _IN_THOUSANDS = re.compile(rb"(?<![\d+])(?<!\d[ .])1[3-9]([,. ])\d{3}\1\d{3}\1\d{3}(?!\d|\1\d)")
 _CHINESE_TEXT = re.compile(rb"[\xe4-\xe9][\x80-\xbf]{2}|\\u[4-9][0-9a-fA-F]{3}")
@@ -208,7 +210,7 @@ DETECTORS = {
             r"[2-9]\d\d(?:\) ?|[ .-])[2-9]\d\d[ .-]\d{4}",
             rf"{WORD_START}0[1-9]\d{{0,3}}\)?[ .-](?:\d\d[ .-]\d\d[ .-]\d\d|\d{{3,4}}[ .-]?\d{{3}})",
             rf"{WORD_START}(?:86)?1[3-9]\d[ -]?\d{{4}}[ -]?\d{{4}}\b",
-            rf"(?i)(?:{_PHONE_WORDS})[^\d]{{0,28}}\d(?:[ ().-]{{0,2}}\d){{6}}",
+            rf"(?i)(?:{_PHONE_WORDS}){before_digits(28)}\d(?:[ ().-]{{0,2}}\d){{6}}",
             rf"(?i)\d\d{_PHONE_LABEL}",
             r"\b1[3-9][,. ]\d{3}[,. ]\d{3}[,. ]\d{3}",
         ),

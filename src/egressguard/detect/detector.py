@@ -67,6 +67,11 @@ def match_at(
     return None
 
 
+def before_digits(most: int) -> str:
+    """For triggers: up to so many characters that are no digits, though their escapes have some."""
+    return rf"(?:[^\d]|\\u[0-9a-f]{{4}}){{0,{most}}}"
+
+
 def chinese(*words: str) -> str:
     """For triggers: the words in UTF-8, and as JSON escapes them."""
     plain = ["".join(f"\\x{byte:02x}" for byte in word.encode()) for word in words]

@@ -4,7 +4,7 @@ import datetime
 import re
 
 from egressguard.detect import looks, presidio, series
-from egressguard.detect.detector import WORD_START, Detector, Hit, Label, chinese, match_at
+from egressguard.detect.detector import WORD_START, Detector, Hit, Label, before_digits, chinese, match_at
 from egressguard.detect.tables import Column
 from egressguard.model import Category
 
@@ -169,7 +169,7 @@ DETECTORS = {
             rf"{WORD_START}(?:{_ISSUED})\b",
             r"[2-6]\d{3}(?:  ?|[.-]| - )\d{4}(?:\d\d)?(?:  ?|[.-]| - )\d{4}|62\d{4} \d{13}",
             r"\b(?:[2-6][,. ]\d{3}|3[47]\d)[,. ]\d{3}[,. ]\d{3}[,. ]\d{3}[,. ]\d{3}\b",
-            rf"(?i)(?:{_CARD_WORDS})(?:[^\d]|\\u[0-9a-f]{{4}}){{0,24}}\d{{12}}",
+            rf"(?i)(?:{_CARD_WORDS}){before_digits(24)}\d{{12}}",
         ),
         _card,
         behind=96,
@@ -188,7 +188,10 @@ DETECTORS = {
         numeric=True,
     ),
     SSN: Detector(
-        (r"\d{3}(?:-\d\d-| \d\d )\d{4}\b", rf"(?i)(?:{_SSN_WORDS})[^\d]{{0,32}}\d{{3}}\.?\d\d\.?\d{{4}}"),
+        (
+            r"\d{3}(?:-\d\d-| \d\d )\d{4}\b",
+            rf"(?i)(?:{_SSN_WORDS}){before_digits(32)}\d{{3}}\.?\d\d\.?\d{{4}}",
+        ),
         _ssn,
         behind=80,
         ahead=16,

@@ -62,6 +62,8 @@ _HEX = re.compile(rb"(?:[0-9a-f]{2})++|(?:[0-9A-F]{2})++")
 _TEXT = re.compile(rb"(?:[\t\n\r -~]++|[\xc2-\xdf][\x80-\xbf]|[\xe0-\xf4][\x80-\xbf]{2,3})++")
 _WIDE_TEXT = re.compile(rb"\xff\xfe..[^\0]\0|(?:[ -~]\0){6}", re.DOTALL)
 _CONTROL = re.compile(rb"[\0-\x08\x0e-\x1f]")
+# A mangled name of C++ or Rust. As base64 it would start with a byte that no text or container does.
+_SYMBOL = re.compile(rb"_[RZ][A-Z]\w*+")
 _SLASH = re.compile(rb"/")
 _HEAD = 48
 # Above the longest common hash, SHA-512, in base64 and in hex.
@@ -138,7 +140,7 @@ def long_runs(text: bytes) -> Iterator[tuple[int, int]]:
             continue
         start = _LEADING_ESCAPES.match(text, start).end()  # type: ignore[union-attr]
         position = max(start + 1, _end(text, start))
-        if position - start >= _SHORTEST_BLOB:
+        if position - start >= _SHORTEST_BLOB and not _SYMBOL.fullmatch(text, start, position):
             yield start, position
 
 

@@ -46,10 +46,9 @@ def is_named_otherwise(text: bytes, start: int) -> bool:
 
 def goes_on(text: bytes, start: int, end: int, gap: bytes, digits: int) -> bool:
     """Whether a group of at least so many digits stands beside it, with the same gap as within it."""
-    before, after = text[max(0, start - len(gap) - digits) : start], text[end : end + len(gap) + digits]
-    return (before.endswith(gap) and before[: -len(gap)].isdigit() and len(before) == len(gap) + digits) or (
-        after.startswith(gap) and after[len(gap) :].isdigit() and len(after) == len(gap) + digits
-    )
+    group, parting = rb"\d[0-9A-F]{%d}" % (digits - 1), re.escape(gap)  # Hex counts, as in a dump.
+    before = text[max(0, start - len(gap) - digits) : start]
+    return bool(re.fullmatch(group + parting, before) or re.compile(parting + group).match(text, end))
 
 
 def is_in_matrix(text: bytes, start: int, end: int) -> bool:

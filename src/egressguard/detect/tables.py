@@ -17,7 +17,8 @@ TRIGGER = (
 )
 _LONGEST_ROW = 4096
 _HEADINGS = re.compile(rb'[\w\x80-\xff #.()/?",;|\t-]+')
-_STRING_START = re.compile(rb'": ?\[?"')
+_STRING_START = re.compile(rb'": ?\[?"|=')
+_CELL = {each: re.compile(rb'[%b] *(?:"((?:[^"]|"")*+)"|([^"%b]*))' % (each, each)) for each in DELIMITERS}
 _ROW_END_IN_JSON = re.compile(rb'%b|(?<!\\)"' % LINE_END.pattern)
 
 
@@ -39,6 +40,8 @@ def find(text: bytes, offsets: Sequence[int], columns: Sequence[Column]) -> Iter
             continue
         line = _heading_line(text[max(done, offset - 512) : line_end.start()])
         done = line_end.end()
+        if not line:
+            continue
         delimiter = max(DELIMITERS, key=line.count)
         headings = _cells(line, delimiter)
         wanted = [
@@ -68,12 +71,11 @@ def find(text: bytes, offsets: Sequence[int], columns: Sequence[Column]) -> Iter
 def _heading_line(text: bytes) -> bytes:
     """The text's last line, if that could be a line of headings."""
     line = LINE_END.split(text[text.rfind(b"\n") + 1 :])[-1].rstrip(b"\\")
-    line = escapes.unescape(_STRING_START.split(line)[-1]).text
+    line = _STRING_START.split(escapes.unescape(line).text)[-1]
     return line if _HEADINGS.fullmatch(line) else b""
 
 
 def _cells(line: bytes, delimiter: bytes) -> list[tuple[int, bytes]]:
     """With their offsets, which the csv module does not give."""
-    cell = rb'[%b] *(?:"((?:[^"]|"")*+)"|([^"%b]*))' % (delimiter, delimiter)
-    matches = ((each, each.lastindex or 0) for each in re.finditer(cell, delimiter + line))
+    matches = ((each, each.lastindex or 0) for each in _CELL[delimiter].finditer(delimiter + line))
     return [(each.start(group) - 1, each[group].rstrip()) for each, group in matches]
