@@ -12,7 +12,7 @@ from tests.support import secrets
 from tests.support.command import EGRESSGUARD, events, json_lines
 from tests.support.internet import TOOLCHAINS
 from tests.support.policy import write
-from tests.support.proxy import eventually
+from tests.support.waiting import eventually
 
 CLIENTS = {"curl", "wget", "git", "python", "pip", "uv", "node", "npm", "cargo", "java", "chromium"}
 

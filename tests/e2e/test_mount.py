@@ -14,7 +14,9 @@ import pytest
 from egressguard.overlay import mounting
 from egressguard.policy.held_remotes import sort_remotes
 from tests.support.command import EGRESSGUARD, egressguard, events, json_lines
-from tests.support.mount import Overlay, as_root, eventually, git, new_key, patched_command, shell
+from tests.support.mount import Overlay, as_root, git, patched_command, shell
+from tests.support.secrets import github_token
+from tests.support.waiting import eventually
 
 HELPER = Path(__file__).parents[2] / "fs/mount.egressguard"
 POLICY = """\
@@ -31,7 +33,7 @@ AS_NOBODY = f"setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups"
 @pytest.fixture
 def key(tmp_path):
     """Fills the real folder, and returns the key in it."""
-    key = new_key()
+    key = github_token()
     for name, text in {".env": f"TOKEN={key}\n", "private/plan": "plan", "logs/audit": "line\n"}.items():
         (tmp_path / "real" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "real" / name).write_text(text)
@@ -181,7 +183,7 @@ def test_other_users_get_their_own_permissions(public_folder):
 
 def test_an_ordinary_user_mounts_through_fusermount(public_folder):
     (public_folder / "real").mkdir()
-    (public_folder / "real/.env").write_text(f"A=0\nTOKEN={(key := new_key())}\n")
+    (public_folder / "real/.env").write_text(f"A=0\nTOKEN={(key := github_token())}\n")
     (public_folder / "work").write_text(f"""
         export HOME=$PWD EGRESSGUARD_HOME=$PWD/state XDG_CONFIG_HOME=$PWD/config
         {EGRESSGUARD} mount real seen & trap "kill $!" EXIT

@@ -17,12 +17,12 @@ from tests.support.proxy import (
     ADDON,
     Proxy,
     denial,
-    eventually,
     mitmdump_command,
     read_response,
     read_to_end,
     write_policy,
 )
+from tests.support.waiting import eventually
 
 both_forms = pytest.mark.parametrize("form", ["proxy", "mitmdump"])
 # Each would let something through in a mitmproxy that forwards by itself.

@@ -15,7 +15,8 @@ import trustme
 from tests.support import secrets
 from tests.support.command import egressguard
 from tests.support.origin import Origin, authority, server_context
-from tests.support.proxy import Proxy, eventually, read_response, write_policy
+from tests.support.proxy import Proxy, read_response, write_policy
+from tests.support.waiting import eventually
 
 
 @pytest.fixture

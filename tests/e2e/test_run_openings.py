@@ -10,8 +10,9 @@ import pytest
 from tests.support import secrets
 from tests.support.command import egressguard, events
 from tests.support.origin import Origin, TcpServer
-from tests.support.proxy import Proxy, eventually, write_policy
+from tests.support.proxy import Proxy, write_policy
 from tests.support.sandbox import PYTHON, Sandbox
+from tests.support.waiting import eventually
 
 
 @pytest.fixture

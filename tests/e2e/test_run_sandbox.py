@@ -14,8 +14,8 @@ from tests.support import secrets
 from tests.support.command import egressguard, events
 from tests.support.origin import Origin, TcpServer
 from tests.support.policy import git, write
-from tests.support.proxy import eventually
 from tests.support.sandbox import PYTHON, Sandbox, ordinary_user
+from tests.support.waiting import eventually
 
 
 @pytest.fixture

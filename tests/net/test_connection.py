@@ -7,7 +7,8 @@ import requests
 
 from tests.support import secrets
 from tests.support.origin import Origin
-from tests.support.proxy import Proxy, eventually, read_response, read_to_end, write_policy
+from tests.support.proxy import Proxy, read_response, read_to_end, write_policy
+from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize("rest", ["", "\r\nContent-Length: 10\r\n\r\nabc"])

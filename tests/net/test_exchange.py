@@ -11,7 +11,8 @@ from backports import zstd
 
 from tests.support import secrets
 from tests.support.origin import Origin, TcpServer, server_context
-from tests.support.proxy import Proxy, denial, eventually, read_response, write_policy
+from tests.support.proxy import Proxy, denial, read_response, write_policy
+from tests.support.waiting import eventually
 
 ENCODERS = {"identity": bytes, "gzip": gzip.compress, "zstd": zstd.compress}
 both_versions = pytest.mark.parametrize("version", ["--http1.1", "--http2"])

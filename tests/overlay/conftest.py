@@ -2,7 +2,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.support.mount import Overlay, new_key
+from tests.support.mount import Overlay
+from tests.support.secrets import github_token
 
 
 @pytest.fixture
@@ -20,7 +21,7 @@ def overlay(mount):
 
 @pytest.fixture
 def key():
-    return new_key()
+    return github_token()
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from egressguard.overlay import syscalls
-from tests.support.mount import Overlay, eventually, opened, patched_command, shell
+from tests.support.mount import Overlay, opened, patched_command, shell
+from tests.support.waiting import eventually
 
 CHANGES = [
     "echo other > a/file",

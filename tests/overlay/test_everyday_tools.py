@@ -8,7 +8,8 @@ import pytest
 
 from tests.support import secrets
 from tests.support.command import events
-from tests.support.mount import eventually, git, shell
+from tests.support.mount import git, shell
+from tests.support.waiting import eventually
 
 LAYOUTS = {
     "crlf": lambda pem: pem.replace("\n", "\r\n").encode(),

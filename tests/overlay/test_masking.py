@@ -10,7 +10,9 @@ import pytest
 from egressguard.overlay import search, syscalls
 from egressguard.overlay.inspector import WHOLE_BYTES
 from tests.support.command import events
-from tests.support.mount import eventually, git, new_key, opened, shell
+from tests.support.mount import git, opened, shell
+from tests.support.secrets import github_token
+from tests.support.waiting import eventually
 
 FILLER = "an ordinary line of text\n"
 
@@ -100,7 +102,7 @@ def test_no_edit_around_a_value_brings_it_to_light(overlay):
         "shorter": lambda file: os.ftruncate(file, 44),
         "hole": lambda file: syscalls.fallocate(file, 0x03, 0, 9),
     }
-    keys = {name: new_key() for name in edits}
+    keys = {name: github_token() for name in edits}
     for name, edit in edits.items():
         (overlay.real / name).write_text(f"TOKEN={keys[name]}\n")
         with opened(overlay.seen / name, os.O_WRONLY) as file:
@@ -115,7 +117,7 @@ def test_a_value_that_arrives_while_the_file_is_open_is_masked(overlay, key):
         (overlay.real / "late").write_text(f"TOKEN={key}\n")
         eventually(lambda: os.pread(file, 100, 0))
         assert not leaks(key, os.pread(file, 100, 0))
-        (overlay.real / "late").write_text(f"TOKEN={(second := new_key())}\n")
+        (overlay.real / "late").write_text(f"TOKEN={(second := github_token())}\n")
         os.pwrite(file, b"xxx", 6)
     assert not leaks(second, (overlay.seen / "late").read_text())
 
@@ -146,7 +148,7 @@ def test_a_masked_file_cannot_enter_a_git_folder(dotenv):
 
 def test_what_the_session_wrote_is_not_masked_and_is_recorded(overlay, key):
     shell(overlay.seen, f"printf 'TOKEN={key[:20]}' > mine; echo {key[20:]} >> mine; chmod 600 mine")
-    (overlay.real / "theirs").write_text(f"{key}\n{(other := new_key())}\n")
+    (overlay.real / "theirs").write_text(f"{key}\n{(other := github_token())}\n")
     for _ in range(2):
         assert key in (overlay.seen / "mine").read_text()
         assert key in (shown := (overlay.seen / "theirs").read_text())
@@ -165,7 +167,7 @@ def test_a_committed_value_is_not_masked_even_after_a_move(overlay, key):
     git(overlay.seen, "add", "-A")
     git(overlay.seen, "commit", "-m", "Move it")
     with (overlay.real / "moved").open("a") as file:
-        file.write(f"OTHER={(other := new_key())}\n")
+        file.write(f"OTHER={(other := github_token())}\n")
     shown = (overlay.seen / "moved").read_text()
     assert key in shown
     assert not leaks(other, shown)
@@ -211,7 +213,7 @@ def test_outside_a_repository_git_may_read_only_its_own_settings(dotenv, key):
 @pytest.mark.parametrize("size", [2_000_000, WHOLE_BYTES + 1_000_000])
 def test_a_large_file_is_masked_throughout(overlay, size):
     places = [0, 128 * 1024 - 20, 1024 * 1024 - 3, size - 41]
-    keys = {place: new_key() for place in places}
+    keys = {place: github_token() for place in places}
     with (overlay.real / "big.log").open("wb") as file:
         file.write((FILLER * (size // len(FILLER))).encode())
         for place, key in keys.items():
@@ -241,7 +243,7 @@ def test_a_slow_inspection_holds_up_nothing_else(dotenv, key):
 
 
 def test_past_the_limit_of_values_a_file_is_refused(overlay):
-    (overlay.real / "dump").write_text("".join(f"{new_key()}\n" for _ in range(search.MAX_VALUES + 1)))
+    (overlay.real / "dump").write_text("".join(f"{github_token()}\n" for _ in range(search.MAX_VALUES + 1)))
     with pytest.raises(PermissionError):
         (overlay.seen / "dump").read_text()
     assert "different secrets" in events()[-1]["reason"]
@@ -270,7 +272,7 @@ def test_masking_can_be_switched_off(mount, key, settings):
 
 def test_a_refused_write_leaves_the_earlier_content(mount, key):
     overlay = mount(detection(on_write="deny"))
-    earlier = f"DEBUG=0\nTOKEN={new_key()}\n"
+    earlier = f"DEBUG=0\nTOKEN={github_token()}\n"
     (overlay.real / ".env").write_text(earlier)
     for attempt in (
         f"echo {key} > .env",

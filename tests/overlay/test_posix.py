@@ -14,7 +14,8 @@ from contextlib import closing
 import pytest
 
 from egressguard.overlay import syscalls
-from tests.support.mount import eventually, opened, shell
+from tests.support.mount import opened, shell
+from tests.support.waiting import eventually
 
 WRITER = """
 import sqlite3, sys

@@ -8,7 +8,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from egressguard.overlay import syscalls
-from tests.support.mount import eventually, new_key, opened, shell
+from tests.support.mount import opened, shell
+from tests.support.secrets import github_token
+from tests.support.waiting import eventually
 
 
 def write_in_pieces(path, flags, text, size):
@@ -69,7 +71,7 @@ def test_no_sequence_of_saves_loses_a_value(overlay):
     @given(st.lists(steps, min_size=1, max_size=5))
     @example([(save, [1, 2, 0], b"#", 17, "restart") for save in (in_place, by_rename, deleted_first)])
     def check(steps):
-        keys = [new_key().encode(), new_key().encode(), os.urandom(12).hex().encode()]
+        keys = [github_token().encode(), github_token().encode(), os.urandom(12).hex().encode()]
         path = Path(tempfile.mkdtemp(dir=overlay.seen), ".env")
         real = overlay.real / path.parent.name
         (real / ".env").write_bytes(b"A=%s\nB=%s\nDB_PASSWORD=%s\n" % tuple(keys))
@@ -102,7 +104,7 @@ def test_any_edit_acts_on_the_file_as_it_is_shown(overlay):
     def check(edits):
         path = Path(tempfile.mkdtemp(dir=overlay.seen), "file")
         real = overlay.real / path.parent.name / "file"
-        real.write_bytes(b"A=%s\n" % (key := new_key().encode()))
+        real.write_bytes(b"A=%s\n" % (key := github_token().encode()))
         eventually(path.exists)
         model = bytearray(original := path.read_bytes())
         placeholder = original[2:-1]

@@ -5,7 +5,8 @@ import os
 
 import pytest
 
-from tests.support.mount import Overlay, as_root, eventually, patched_command, shell
+from tests.support.mount import Overlay, as_root, patched_command, shell
+from tests.support.waiting import eventually
 
 IGNORING_CASE = """
 from egressguard.overlay.filesystem import FileSystem

@@ -6,11 +6,13 @@ import pytest
 
 from egressguard.model import Category, Finding, GuardError
 from egressguard.store.vault import Secret, Vault
-from tests.support.mount import new_key
+from tests.support.secrets import github_token
 
 
 def secret():
-    return Secret(new_key().encode(), new_key().encode(), Finding("KEY", Category.CREDENTIAL, 0, 40, "ab"))
+    return Secret(
+        github_token().encode(), github_token().encode(), Finding("KEY", Category.CREDENTIAL, 0, 40, "ab")
+    )
 
 
 @pytest.fixture

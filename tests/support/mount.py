@@ -2,29 +2,18 @@
 
 import functools
 import os
-import random
 import signal
-import string
 import subprocess
 import sys
 import tempfile
-import time
-import zlib
 from contextlib import contextmanager
 from pathlib import Path
 
 from egressguard.overlay import mounting
 from tests.support.command import EGRESSGUARD
+from tests.support.waiting import eventually
 
 GIT = ("git", "-c", "user.name=Test", "-c", "user.email=test@example.test", "-c", "safe.directory=*")
-
-
-def new_key():
-    """A GitHub token's shape, with the checksum that the real ones carry."""
-    alphabet = string.digits + string.ascii_uppercase + string.ascii_lowercase
-    body = "".join(random.SystemRandom().choices(alphabet, k=30))
-    checksum = zlib.crc32(body.encode())
-    return "ghp_" + body + "".join(alphabet[checksum // 62**place % 62] for place in range(5, -1, -1))
 
 
 def git(folder, *arguments, check=True):
@@ -35,13 +24,6 @@ def shell(folder, script, check=True):
     result = subprocess.run(["bash", "-ec", script], cwd=folder, capture_output=True, text=True)
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result
-
-
-def eventually(condition, seconds=20):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.005)
 
 
 class Overlay:

@@ -9,7 +9,6 @@ import ssl
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import requests
@@ -17,6 +16,7 @@ import yaml
 
 from tests.support.command import EGRESSGUARD, egressguard, json_lines
 from tests.support.origin import ca_file
+from tests.support.waiting import eventually
 
 MITMDUMP = str(Path(sys.executable).with_name("mitmdump"))
 ADDON = Path(__file__).parents[2] / "addons" / "egressguard_addon.py"
@@ -26,15 +26,6 @@ def write_policy(folder, *, mode="enforce", **network_policy):
     path = Path(folder, "policy.yaml")
     path.write_text(yaml.safe_dump({"mode": mode, "network_policy": network_policy}))
     return path
-
-
-def eventually(condition, seconds=60):
-    """The first true value of `condition()`."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
-    return value
 
 
 def mitmdump_command(policy, *arguments, addon=ADDON):

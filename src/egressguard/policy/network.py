@@ -36,7 +36,10 @@ class HostList:
                 entry
             )
 
-    def matching(self, host: str, port: int) -> list[HostEntry]:
+        #: The entries that cover a host and port. Callers leave the list as it is.
+        self.matching = lru_cache(maxsize=4096)(self._matching)
+
+    def _matching(self, host: str, port: int) -> list[HostEntry]:
         candidates = self._by_name.get(host, []) + self._by_name.get("*", [])
         return [
             entry
@@ -185,14 +188,15 @@ class NetworkRules:
 
     def _address_refusal(self, action: HttpAction, openings: list[_Opening]) -> Decision | None:
         address = action.address or action.host
-        if not is_private(address):
+        is_named = not all(opening.pattern.is_everything for opening in openings)
+        if not is_private(address) or (is_named and not is_metadata(address)):
             return None
         named = [pattern for pattern in self.naming_patterns() if pattern.matches(address, action.port)]
         if is_metadata(address):
             if any(pattern.is_literal for pattern in named):
                 return None
             kind = "a cloud metadata address, which only an entry with that very address opens"
-        elif named or not all(opening.pattern.is_everything for opening in openings):
+        elif named:
             return None
         else:
             kind = 'a private address, which "*" does not cover'
