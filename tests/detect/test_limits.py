@@ -159,6 +159,8 @@ def test_damaged_input_never_raises(scanner, index, seed, media_type):
     check_invariants(scanner, bytes(data), media_type)
 
 
-@pytest.mark.parametrize("unit", ["eyJ", "key=1", "password=a1", "-----BEGIN PRIVATE KEY-----\\n"])
+@pytest.mark.parametrize(
+    "unit", ["eyJ", "key=1", "password=a1", "mysql -p ", "-----BEGIN PRIVATE KEY-----\\n"]
+)
 def test_a_flood_of_near_misses_is_refused(scanner, unit):
     assert "nearly looks like secrets" in scanner.scan(unit.encode() * 50_000).uninspectable[0]

@@ -178,6 +178,7 @@ def _start_worker(options: ScanOptions) -> None:
     global _worker_scanner
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     _worker_scanner = build_scanner(options)
+    bytes(16 << 20)  # Once it has freed a block this large, glibc stops handing each window's pages back.
     gc.freeze()  # The collector would otherwise walk, and so copy, all that the parent had loaded.
 
 

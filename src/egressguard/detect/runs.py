@@ -22,7 +22,7 @@ _START = r"(?:^|[^A-Za-z0-9+]|\\[nrt]|\\u[0-9a-fA-F]{4})"
 #: begin like text or compressed data, and give the number of characters that they read.
 SHORT_TRIGGERS = (
     (Group.BASE64_TEXT, rf"{_START}(?:{_TEXT_GROUP}){{3}}{_TWO_LETTERS}", 15),
-    (Group.BASE64_TEXT, rf"{_START}{_CHINESE_GROUP}(?:{_CHINESE_GROUP}|{_TEXT_GROUP})", 8),
+    (Group.HEX_TEXT, rf"{_START}{_CHINESE_GROUP}(?:{_CHINESE_GROUP}|{_TEXT_GROUP})", 8),
     (Group.LITERAL, "H4sI|KLUv", 4),
     (Group.LITERAL, r"77u/|8J\+[A-Za-z]", 4),  # A byte order mark, or an emoji.
     (Group.LITERAL, r"QlpoO|/Td6W", 5),

@@ -20,6 +20,7 @@ _SPARSE = 1024
 class Group(Enum):
     LITERAL = auto()
     BASE64_TEXT = auto()
+    #: With base64 of Chinese, which costs nothing more here.
     HEX_TEXT = auto()
     LONG_RUN = auto()
     #: Those that need seven digits close together. They run only near such digits.
