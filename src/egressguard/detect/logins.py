@@ -50,7 +50,7 @@ def _with_value(lead: str) -> re.Pattern[bytes]:
 
 
 def _after(lead: str, text: bytes, at: int) -> Hit | None:
-    match = match_at(_with_value(lead), text, at, 256, 320)
+    match = match_at(_with_value(lead), text, at, 256, 512)
     if not match:
         return None
     value = match[1]
@@ -63,7 +63,7 @@ def _after(lead: str, text: bytes, at: int) -> Hit | None:
 DETECTORS = [
     Detector((r"""://[^\s/:@"]*:[^\s/"@]+@""",), partial(_in_address, _URL), 320, 208),
     Detector((r"@(?:tcp|unix)\(",), partial(_in_address, _GO_DSN), 320, 208),
-    *(Detector((lead.replace("{0,8}", "*"),), partial(_after, lead), 256, 320) for lead in _LEADS),
+    *(Detector((lead.replace("{0,8}", "*"),), partial(_after, lead), 256, 512) for lead in _LEADS),
 ]
 
 
