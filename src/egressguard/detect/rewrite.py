@@ -1,8 +1,8 @@
 """Writing something harmless over a finding."""
 
+import hashlib
 import re
 from collections.abc import Iterable
-from itertools import cycle
 
 from egressguard.detect.escapes import unquote
 from egressguard.model import Finding
@@ -44,9 +44,11 @@ def redact(data: bytes, findings: Iterable[Finding]) -> bytes:
 def mask(value: bytes, finding: Finding) -> bytes:
     """As many bytes as `value`, with its line ends, quotes and PEM armour in place."""
     parts = _KEPT_IN_MASK.split(value)
-    letters = finding.digest[:16].translate(_MASK_LETTERS)
     room = sum(map(len, parts[::2]))
-    filler = cycle((f"MASKED_{letters}_" if room >= 12 else f"XXX{letters}").encode())
+    # The letters never repeat, or the start of a mask could pass for a later part of it.
+    letters = hashlib.shake_128(finding.digest.encode()).hexdigest(room + 1).translate(_MASK_LETTERS)
+    words = (f"MASKED_{letters[start : start + 16]}_" for start in range(0, room, 16))
+    filler = iter(("".join(words) if room >= 12 else f"XXX{letters}").encode())
     parts[::2] = [bytes(next(filler) for _ in part) for part in parts[::2]]
     return b"".join(parts)
 
