@@ -109,9 +109,7 @@ class Guard:
     def _follow_grants(self) -> None:
         """What `egressguard allow` changed holds from the very next request."""
         if (stamp := self._grants.stamp()) != self._grants_stamp:
-            grants = self._grants.read()
-            if grants != list(self.policy.inputs.grants):
-                self.policy = self.policy.varied(grants=grants)
+            self.policy = self.policy.varied(grants=self._grants.read())
             self._grants_stamp = stamp
 
     def _decide(self, action: Action) -> tuple[Action, Decision, tuple[str, ...]]:

@@ -8,17 +8,10 @@ import msgspec
 
 from egressguard.model import Decision, FileAction, GuardError, HttpAction, Verdict
 from egressguard.store import Event, Store
-from egressguard.wording import first_few
+from egressguard.wording import first_few, printable
 
 _PAST = {Verdict.ALLOW: "allowed", Verdict.REDACT: "redacted", Verdict.REVIEW: "held", Verdict.DENY: "denied"}
 _SUMMARY_ROWS = 8
-
-
-def printable(text: str, *, keep_lines: bool = False) -> str:
-    """Escape control characters, so that a name which the agent chose cannot steer the terminal."""
-    return "".join(
-        char if char.isprintable() or (keep_lines and char == "\n") else ascii(char)[1:-1] for char in text
-    )
 
 
 def outcome(event: Event | Decision) -> str:

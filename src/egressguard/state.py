@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import hashlib
 import os
 import sys
 import tempfile
@@ -34,6 +35,11 @@ def secret_places() -> list[Path]:
 def installation() -> list[Path]:
     """The folders that our own code is loaded from, some of it long after the start."""
     return [Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[1], RULES]
+
+
+def workspace_id(workspace: Path | str) -> str:
+    """Names what is kept here for one workspace."""
+    return hashlib.sha256(os.fsencode(workspace)).hexdigest()
 
 
 def folder(*names: str) -> Path:

@@ -20,3 +20,15 @@ def suggest(word: str, choices: Iterable[str]) -> str:
         if by_lower
         else "there is none yet"
     )
+
+
+def printable(text: str, *, keep_lines: bool = False) -> str:
+    """Escape control characters, so that a name which the agent chose cannot steer the terminal."""
+    return "".join(
+        char if char.isprintable() or (keep_lines and char == "\n") else ascii(char)[1:-1] for char in text
+    )
+
+
+def bracketed(host: str) -> str:
+    """A host as it is written before a port or in a URL."""
+    return f"[{host}]" if ":" in host else host

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from egressguard.model import GuardError
+from egressguard.wording import printable
 
 # The summaries stand here so that `--help` imports no command.
 _COMMANDS = {
@@ -57,8 +58,6 @@ class _LazyGroup(click.Group):
             _steady_surroundings()
             return super().invoke(ctx)
         except GuardError as error:
-            from egressguard.cli.output import printable
-
             click.echo(f"egressguard: {printable(str(error), keep_lines=True)}", err=True)
             sys.exit(125 if ctx.invoked_subcommand == "run" else 2)
 

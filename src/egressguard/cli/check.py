@@ -5,11 +5,12 @@ from pathlib import Path
 import click
 
 from egressguard.cli.options import json_option, policy_option, workspace_option
-from egressguard.cli.output import print_json, printable
+from egressguard.cli.output import print_json
 from egressguard.guard import build_scanner, verify
 from egressguard.policy import load_policy
 from egressguard.policy.review import review
 from egressguard.policy.survey import survey
+from egressguard.wording import printable
 
 
 @click.command()

@@ -8,8 +8,9 @@ from pathlib import Path
 import click
 
 from egressguard.cli.options import json_option, policy_option, workspace_option
-from egressguard.cli.output import print_json, printable
+from egressguard.cli.output import print_json
 from egressguard.doctor import Result, Status, examine
+from egressguard.wording import printable
 
 _COLOURS = {Status.OK: "green", Status.FAILED: "red", Status.SKIPPED: "yellow"}
 _STATUS_WIDTH, _NAME_WIDTH = 9, 14

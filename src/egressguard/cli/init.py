@@ -6,11 +6,11 @@ from pathlib import Path
 import click
 
 from egressguard.cli.options import workspace_option
-from egressguard.cli.output import printable
 from egressguard.model import GuardError
 from egressguard.policy import load_policy, trust
 from egressguard.policy.sources import FILE_NAME
 from egressguard.policy.starter import starting_policy
+from egressguard.wording import printable
 
 
 @click.command()

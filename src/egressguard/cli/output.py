@@ -7,9 +7,7 @@ from collections.abc import Iterable
 import click
 import msgspec
 
-from egressguard.report import printable
-
-__all__ = ["print_json", "print_notes", "printable"]
+from egressguard.wording import printable
 
 
 def print_json(value: object) -> None:

@@ -27,7 +27,7 @@ from egressguard.detect.limits import MAX_FINDINGS
 from egressguard.guard import build_scanner, verify
 from egressguard.model import Category, GuardError, ScanOptions
 from egressguard.policy import load_policy
-from egressguard.report import printable
+from egressguard.wording import printable
 
 UNINSPECTABLE = "UNINSPECTABLE"
 # Files in one task for a worker: enough to outweigh passing it there and back.

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from egressguard.cli.options import workspace_option
-from egressguard.cli.output import print_notes, printable
+from egressguard.cli.output import print_notes
 from egressguard.guard import verify
 from egressguard.model import GuardError
 from egressguard.policy import load_policy
@@ -16,6 +16,7 @@ from egressguard.policy.document import as_text
 from egressguard.policy.held_remotes import accept_remotes, sort_remotes
 from egressguard.policy.review import surprises
 from egressguard.policy.sources import FILE_NAME
+from egressguard.wording import printable
 
 
 @click.command()

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from egressguard.policy.hosts import normalise_host
+from egressguard.wording import bracketed
 
 _AUTHORITY = re.compile(r"(?:\[(?P<ipv6>[0-9A-Fa-f:.]+)\]|(?P<host>[^\s:@/\[\]]+))(?::(?P<port>[0-9]{0,5}))?")
 
@@ -48,7 +49,7 @@ def parse_destination(authority: str, default_port: int) -> Destination:
 
 
 def join_address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    return f"{bracketed(host)}:{port}"
 
 
 def is_address(text: str) -> bool:

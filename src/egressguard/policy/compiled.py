@@ -145,7 +145,8 @@ class Policy:
         )
 
     def varied(self, **inputs: Any) -> "Policy":
-        return Policy(dataclasses.replace(self.inputs, **inputs))
+        changed = dataclasses.replace(self.inputs, **inputs)
+        return self if changed == self.inputs else Policy(changed)
 
     def is_tunnel(self, host: str, port: int) -> bool:
         return bool(self.main.network.tunnels.matching(host, port))
@@ -174,8 +175,9 @@ class Policy:
                     check_pattern(pattern)
                 except ValueError as error:
                     mistakes.append(f"{origin}: this pattern cannot be used: {error}")
+            known = entities(own_files) if layer.content.entities else ()
             for name, origin in layer.content.entities.items():
-                if name not in (known := entities(own_files)):
+                if name not in known:
                     mistakes.append(f"{origin}: nothing detects `{name}`; {suggest(name, sorted(known))}")
         if mistakes:
             raise PolicyError(mistakes)

@@ -4,7 +4,6 @@ Without this, `git remote add` in one run would let the next run push to a stran
 """
 
 import contextlib
-import hashlib
 import json
 import os
 import shutil
@@ -52,4 +51,4 @@ def accept_remotes(workspace: str) -> None:
 
 
 def _folder(workspace: str) -> Path:
-    return state.home() / "remotes" / hashlib.sha256(os.fsencode(workspace)).hexdigest()
+    return state.home() / "remotes" / state.workspace_id(workspace)

@@ -8,6 +8,8 @@ from functools import lru_cache
 from typing import Self
 from urllib.parse import urlsplit
 
+from egressguard.wording import bracketed
+
 type Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 type Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
@@ -96,8 +98,7 @@ def is_private(host: str) -> bool:
 
 def authority(host: str, port: int) -> str:
     """The entry that names this host and port."""
-    name = f"[{host}]" if ":" in host else host
-    return name if port in WEB_PORTS else f"{name}:{port}"
+    return bracketed(host) if port in WEB_PORTS else f"{bracketed(host)}:{port}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,8 +166,7 @@ class HostPattern:
         return address is None and self._wildcard is not None and bool(self._wildcard.fullmatch(host))
 
     def __str__(self) -> str:
-        name = f"[{self.host}]" if ":" in self.host and self.port is not None else self.host
-        return name if self.port is None else f"{name}:{self.port or '*'}"
+        return self.host if self.port is None else f"{bracketed(self.host)}:{self.port or '*'}"
 
 
 def _split_port(text: str) -> tuple[str, int | None]:

@@ -1,6 +1,5 @@
 """Which content of a workspace's own policy file a person has accepted."""
 
-import hashlib
 import os
 import shlex
 from pathlib import Path
@@ -52,7 +51,7 @@ def inside_project(workspace: Path) -> str:
 
 
 def _record(workspace: Path) -> Path:
-    return state.home() / "trust" / hashlib.sha256(bytes(workspace)).hexdigest()
+    return state.home() / "trust" / state.workspace_id(workspace)
 
 
 def _fingerprint(source: Source) -> bytes:

@@ -1,7 +1,6 @@
 """The private home folder: kept for each workspace, and given the user's settings without their logins."""
 
 import contextlib
-import hashlib
 import os
 import re
 import shutil
@@ -56,7 +55,7 @@ def prepare_home(
     extras: Mapping[str, bytes],
 ) -> Path:
     """Returns the folder on the host. `mount_points` are the paths below home that will be covered."""
-    name = hashlib.sha256(os.fsencode(workspace)).hexdigest()[:16]
+    name = state.workspace_id(workspace)[:16]
     home, given = state.folder("homes", name, "home"), state.folder("homes", name, "given")
     for path in mount_points:
         _clear_way(

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from egressguard import logs, state
 from egressguard.detect import redact
-from egressguard.guard import Guard, verify
+from egressguard.guard import Guard
 from egressguard.model import GuardError, Verdict
 from egressguard.net.authority import ca_bundle, ca_key, ensure_ca, load_roots
 from egressguard.net.listener import Listener
@@ -44,7 +44,6 @@ def supervise(
     published: Mapping[int, int],
 ) -> job.Ending:
     """Raises GuardError if a guard cannot start, or dies."""
-    verify(layout.policy)
     # The command starts while the proxy still loads, so what could stop the proxy is tried first.
     Parents(os.environ, ())
     ca_key()

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from egressguard.model import Action, Decision, Finding, HttpAction, Origin, Session, Verdict
+from egressguard.wording import bracketed
 
 
 class Event(Struct, frozen=True):
@@ -69,7 +70,7 @@ def make_event(
 def describe_target(action: Action) -> str:
     if not isinstance(action, HttpAction):
         return action.path
-    host = f"[{action.host}]" if ":" in action.host else action.host
+    host = bracketed(action.host)
     if action.method == "CONNECT":
         return f"{host}:{action.port}"
     is_default_port = (action.scheme, action.port) in (("http", 80), ("https", 443))
