@@ -194,6 +194,11 @@ def test_explain_decides_as_run_would_and_records_nothing(project):
     verdicts = [explain(*question.split())["verdict"] for question in questions]
     assert verdicts == ["redact", "allow", "allow", "deny", "deny", "deny"]
     assert egressguard("explain", "http", "GET", "ftp://a.test").returncode == 2
+    for query in (token, f"{token}=1"):
+        as_name = explain("http", "GET", f"https://pypi.org/?{query}")
+        assert (as_name["verdict"], token in json.dumps(as_name)) == ("deny", False)
+    write(project / "node_modules/tool/fixture.txt", token)
+    assert explain("read", "node_modules/tool/fixture.txt")["verdict"] == "allow"
     key = secrets.aws_access_key()
     assert key.lower() not in json.dumps(explain("http", "GET", f"https://{key}.a.test/")).lower()
     for step in (["init"], ["add", ".env"], ["commit", "-m", "careless"]):

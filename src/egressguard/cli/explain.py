@@ -3,15 +3,18 @@
 import os
 import sys
 from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import urlsplit
 
 import click
 from msgspec.structs import replace
 
 from egressguard.cli.options import json_option, policy_option, workspace_option
 from egressguard.cli.output import print_json, print_notes
+from egressguard.detect import Scanner
 from egressguard.guard import build_scanner, verify
 from egressguard.model import Action, FileAction, Finding, GuardError, HttpAction, Operation, Verdict
+from egressguard.net.fields import git_service, scan_fields, target_fields
+from egressguard.overlay.kinds import is_packaged
 from egressguard.policy import Policy, decide, load_policy
 from egressguard.policy.hosts import normalise_host
 from egressguard.policy.review import trust_notes
@@ -44,9 +47,10 @@ def explain(
     policy = load_policy(policy_file, workspace, require_trust=False)
     verify(policy)
     print_notes(trust_notes(policy))
+    scanner = build_scanner(policy.network_scan)
     action: Action
     if kind == "http":
-        action = _request(policy, *words)
+        action = _request(policy, scanner, *words)
     else:
         layout = plan_layout(policy, os.environ)
         policy = layout.policy
@@ -54,7 +58,7 @@ def explain(
         if layout.is_private(action.path):
             print_notes(["this is about the host's file; inside `run`, that path is a private, writable one"])
     decision = decide(policy, action)
-    _, decision = Sanitiser(build_scanner(policy.network_scan).scrub).apply(action, decision)
+    _, decision = Sanitiser(scanner.scrub).apply(action, decision)
     if as_json:
         print_json(
             {field: getattr(decision, field) for field in decision.__struct_fields__ if field != "event_id"}
@@ -64,30 +68,24 @@ def explain(
     sys.exit(decision.verdict is Verdict.DENY)
 
 
-def _request(policy: Policy, method: str, url: str) -> HttpAction:
+def _request(policy: Policy, scanner: Scanner, method: str, url: str) -> HttpAction:
     try:
         parts = urlsplit(url if "://" in url else f"https://{url}")
         host, port = normalise_host(parts.hostname or ""), parts.port or _DEFAULT_PORTS[parts.scheme]
     except (ValueError, KeyError):
         raise GuardError("that is not an HTTP URL; write one like https://example.com/path") from None
     method = method.upper()
-    query = [piece.partition("=") for piece in parts.query.split("&") if piece]
-    fields = [
-        ("host", parts.netloc.rpartition("@")[2]),
-        ("path", parts.path),
-        *((f"query:{name}", value or name) for name, _, value in query),
-    ]
+    fields = [("host", os.fsencode(parts.netloc.rpartition("@")[2]))]
+    fields += target_fields(os.fsencode(f"{parts.path}?{parts.query}"))
     action = HttpAction(
         method,
         "https" if parts.scheme.endswith("s") and parts.scheme != "ws" else "http",
         host,
         port,
         parts.path or "/",
-        git_service=parse_qs(parts.query).get("service", [""])[-1],
+        git_service=git_service(parts.query),
         has_body=method in ("POST", "PUT", "PATCH") or parts.scheme.startswith("ws"),
-        content=build_scanner(policy.network_scan).scan_fields(
-            [(place, os.fsencode(text)) for place, text in fields]
-        ),
+        content=scan_fields(scanner, fields),
     )
     return replace(action, method="CONNECT", scheme="tcp") if policy.is_tunnel(host, port) else action
 
@@ -108,7 +106,8 @@ def _file_access(policy: Policy, operation: Operation, name: str) -> FileAction:
     action = FileAction(operation, path, is_dir=os.path.isdir(path) or name.endswith("/"))
     if operation is not Operation.READ or decide(policy, action).blocks or not os.path.isfile(path):
         return action
-    if not policy.file_scan or not os.access(path, os.R_OK):
+    is_spared = policy.on_read != "deny" and is_packaged(os.path.relpath(path, root))
+    if is_spared or not policy.file_scan or not os.access(path, os.R_OK):
         return action
     stream = build_scanner(policy.file_scan).stream(place="file", unpack=False)
     with open(path, "rb") as file:

@@ -13,10 +13,11 @@ from egressguard.model import Decision, Inspection
 from egressguard.net import git, grpc, replies
 from egressguard.net.body import STALL_SECONDS, HeldBody, NoRoom, read_soon
 from egressguard.net.checkpoint import INLINE_LIMIT, Checkpoint, Denied, in_thread, with_content
+from egressguard.net.fields import header_fields, scan_fields
 from egressguard.net.issued import IssuedTokens
 from egressguard.net.link import Channel, Link, Refused, WantsHttp1
 from egressguard.net.messages import duplex
-from egressguard.net.request import Malformed, Outbound, check_headers, header_fields, scan_fields
+from egressguard.net.request import Malformed, Outbound, check_headers
 from egressguard.net.upstream import Unreachable, Upstreams, parent_refusal
 from egressguard.net.websocket import WebSocket
 from egressguard.net.wire import Disconnected

@@ -14,8 +14,9 @@ from mitmproxy.proxy.layer import CommandGenerator
 from mitmproxy.proxy.layers import http
 from mitmproxy.proxy.layers.http._http1 import Http1Connection, make_body_reader
 
+from egressguard.net.fields import Header
 from egressguard.net.replies import error_reply
-from egressguard.net.request import FRAMING, TOKEN, Header
+from egressguard.net.request import FRAMING, TOKEN
 
 #: Above what common servers accept (Node: 16 KB; nginx: 32 KB; Envoy: 60 KB).
 HEAD_LIMIT = 128 * 1024

@@ -3,17 +3,13 @@
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
-from urllib.parse import parse_qs
 
 from mitmproxy.http import Headers, Request
-from msgspec.structs import replace
 
 from egressguard.detect import Scanner
 from egressguard.model import HttpAction, Inspection
 from egressguard.net.destination import Destination, parse_destination
-
-type Field = tuple[str, bytes]
-type Header = tuple[bytes, bytes]
+from egressguard.net.fields import Header, git_service, header_fields, scan_fields, target_fields
 
 TOKEN = re.compile(rb"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
 # HTTP/2 lets through what would split a request once it is written as HTTP/1.
@@ -21,8 +17,6 @@ _TARGET = re.compile(rb"\*|/[^\x00-\x20\x7f]*")
 _LINE_BREAK = re.compile(rb"[\r\n\x00]")
 _PERSISTENCE = re.compile(rb"close|keep-alive", re.IGNORECASE)
 _GRPC = re.compile(r"application/grpc(?:$|[+;])")
-# Pushing first: of two, the stricter must be the one that is judged.
-_GIT_SERVICES = ("git-receive-pack", "git-upload-pack")
 # Meant for the proxy, or set by it. Connection could tell a later hop to drop the body's framing.
 # WebSocket extensions go, so that every frame can be read.
 _NOT_PASSED_ON = frozenset(
@@ -75,14 +69,13 @@ class Outbound:
     def action(self) -> HttpAction:
         """The request as rules see it, before any of it has been scanned."""
         path, _, query = self.request.path.partition("?")
-        services = parse_qs(query).get("service", ()) if query else ()
         return HttpAction(
             method=self.request.method,
             scheme="https" if self.tls else "http",
             host=self.destination.host,
             port=self.destination.port,
             path=path,
-            git_service=next((name for name in _GIT_SERVICES if name in services), ""),
+            git_service=git_service(query),
             has_body=self.has_body or self.websocket,
         )
 
@@ -184,32 +177,3 @@ def check_headers(headers: Iterable[Header]) -> None:
     for name, value in headers:
         if not TOKEN.fullmatch(name) or _LINE_BREAK.search(value):
             raise Malformed("a header is not well-formed")
-
-
-def target_fields(target: bytes) -> list[Field]:
-    path, _, query = target.partition(b"?")
-    fields = [("path", path)]
-    for pair in query.split(b"&") if query else ():
-        name, _, value = pair.partition(b"=")
-        fields += ("query", name), (f"query:{name.decode('ascii', 'replace')}", value)
-    return fields
-
-
-def header_fields(kind: str, headers: Iterable[Header]) -> list[Field]:
-    fields: list[Field] = []
-    for name, value in headers:
-        fields += (kind, name), (f"{kind}:{name.decode('ascii', 'replace').lower()}", value)
-    return fields
-
-
-def scan_fields(scanner: Scanner, fields: list[Field]) -> Inspection:
-    found = scanner.scan_fields(fields)
-    # A place quotes the name of its parameter or header, which may be the secret itself.
-    tainted = {finding.place for finding in found.findings if ":" not in finding.place}
-    if not tainted:
-        return found
-    findings = [
-        replace(finding, place=kind) if (kind := finding.place.partition(":")[0]) in tainted else finding
-        for finding in found.findings
-    ]
-    return replace(found, findings=tuple(findings))
