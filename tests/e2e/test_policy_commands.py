@@ -236,3 +236,11 @@ def test_log_follows(tmp_path):
                 assert json.loads(log.stdout.readline())["target"] == f"https://{host}/"
         finally:
             log.kill()
+
+
+def test_force_replaces_a_policy_and_yes_skips_the_question(project):
+    write(project / "egressguard.yaml", "mode: audit")
+    shown, code = pexpect.run(f"{EGRESSGUARD} trust --yes", withexitstatus=True, timeout=60)
+    assert (code, b"Accept this" in shown, starts().returncode) == (0, False, 0)
+    assert egressguard("init", "--force").returncode == 0
+    assert "mode: enforce" in (project / "egressguard.yaml").read_text()

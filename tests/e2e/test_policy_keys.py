@@ -1,10 +1,12 @@
 """Each key of the rules file changes what a real client or program can do."""
 
 import os
+import sys
 
 import pytest
 
 from tests.support import secrets
+from tests.support.command import egressguard, json_lines
 from tests.support.origin import Origin
 from tests.support.policy import write
 from tests.support.sandbox import Sandbox
@@ -87,3 +89,29 @@ def test_the_file_keys(tmp_path, settings, shows_key, reads, writes):
     assert (key in output, "TOKEN=" in output) == (shows_key, reads)
     assert (other in (sandbox.root / "new").read_text()) is writes
     assert [path.read_text() for path in fixed] == ["kept", "kept"]
+
+
+def test_the_keys_that_add_detectors(tmp_path):
+    own_key = f"acme_{secrets.chars(32).lower()}"
+    write(tmp_path / "keys.yaml", "credentials:\n  - type: ACME_KEY\n    pattern: 'acme_[a-z0-9]{32}'\n")
+    write(
+        tmp_path / "words.yaml",
+        "recognizers:\n  - {name: P, supported_entity: PROJECT, deny_list: [Bluebird]}\n",
+    )
+    text = write(
+        tmp_path / "text", f"{own_key}\nWe told Margaret Thatcher about Bluebird at the meeting today.\n"
+    )
+    policy = write(
+        tmp_path / "policy.yaml",
+        f"""
+        network_policy:
+          data_classification:
+            catalogues: [keys.yaml]
+            recognizers: [words.yaml]
+            entities: {{PERSON: {{}}}}
+            name_models: {{en: "{sys.prefix}/name-models/en_core_web_sm"}}
+        """,
+    )
+    found = json_lines(egressguard("scan", "--json", "--policy", policy, text).stdout)
+    assert {finding["type"] for finding in found} == {"ACME_KEY", "PERSON", "PROJECT"}
+    assert egressguard("scan", "--workspace", tmp_path, text).returncode == 0

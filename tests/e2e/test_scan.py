@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import sys
 
 import pexpect
 import pytest
@@ -161,3 +162,16 @@ def test_a_broken_stream_gives_no_traceback(tmp_path, redirection, status):
     assert result.returncode == status
     assert result.stderr.startswith(b"egressguard: ")
     assert result.stderr.count(b"\n") == 1
+
+
+@pytest.mark.parametrize(("jobs", "forks"), [(1, False), (2, True)])
+def test_jobs_sets_whether_processes_are_started(tmp_path, jobs, forks):
+    for number in range(600):
+        (tmp_path / f"{number}.txt").write_text(secrets.github_token())
+    noting = "import os, sys; os.register_at_fork(before=lambda: print('forked', file=sys.stderr))"
+    program = (
+        f"{noting}; import multiprocessing as m; m.set_start_method('fork'); import egressguard.__main__"
+    )
+    command = [sys.executable, "-c", program, "scan", "--json", "--jobs", str(jobs), tmp_path]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert (len(result.stdout.splitlines()), "forked" in result.stderr) == (600, forks)
